@@ -1,0 +1,77 @@
+"""Statistics under a learned Riemannian metric, at scale."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from riemdask._version import __version__
+from riemdask.errors import ClusterError, InputError, RiemdaskWarning, SolverError, StoreError
+
+if TYPE_CHECKING:
+    from riemdask.correlation import (
+        PrincipalManifold,
+        correlate,
+        errors_in_variables,
+        l_correlation,
+        riemann_pearson,
+    )
+    from riemdask.geometry import BlendedMetric, FunctionMetric
+    from riemdask.learning import LocalCovariance, LocalLMNN, Whitener
+    from riemdask.models import load, save
+    from riemdask.statistics import PGA, KarcherMean, TangentRegressor, TangentSpace
+    from riemdask.storage import open_dataset, open_results
+
+__all__ = [
+    "PGA",
+    "BlendedMetric",
+    "ClusterError",
+    "FunctionMetric",
+    "InputError",
+    "KarcherMean",
+    "LocalCovariance",
+    "LocalLMNN",
+    "PrincipalManifold",
+    "RiemdaskWarning",
+    "SolverError",
+    "StoreError",
+    "TangentRegressor",
+    "TangentSpace",
+    "Whitener",
+    "__version__",
+    "correlate",
+    "errors_in_variables",
+    "l_correlation",
+    "load",
+    "open_dataset",
+    "open_results",
+    "riemann_pearson",
+    "save",
+]
+
+# Layers load on first use, so that `riemdask --help` doesn't wait for numba and Dask.
+_LAYERS = {
+    "geometry": ("BlendedMetric", "FunctionMetric"),
+    "storage": ("open_dataset", "open_results"),
+    "learning": ("LocalCovariance", "LocalLMNN", "Whitener"),
+    "statistics": ("PGA", "KarcherMean", "TangentRegressor", "TangentSpace"),
+    "correlation": (
+        "PrincipalManifold",
+        "correlate",
+        "errors_in_variables",
+        "l_correlation",
+        "riemann_pearson",
+    ),
+    "models": ("load", "save"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("riemdask.plot")
+    for layer, names in _LAYERS.items():
+        if name in names:
+            return getattr(import_module(f"riemdask.{layer}"), name)
+    raise AttributeError(f"module 'riemdask' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plot"]

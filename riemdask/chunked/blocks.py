@@ -1,0 +1,86 @@
+"""Dask graphs over blocks of rows: one task for each block, and a tree in chunk order."""
+
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+from dask.layers import ArraySliceDep
+
+_CHUNK_BYTES = 4 * 2**20
+_FEWEST_ROWS = 512
+_CHUNKS_WANTED = 32
+_FAN_IN = 8
+
+
+def default_chunk_rows(n_rows: int, n_features: int) -> int:
+    """Rows in a chunk. Only the shape decides, so the bits of a sum don't depend on the cluster."""
+    by_size = _CHUNK_BYTES // (8 * max(n_features, 1))
+    return max(_FEWEST_ROWS, min(math.ceil(n_rows / _CHUNKS_WANTED), by_size))
+
+
+def map_blocks(
+    function: Callable[..., Any],
+    arrays: Sequence[da.Array],
+    *,
+    name: str,
+    width: int | None,
+    dtype: Any = np.float64,
+    offset: bool = False,
+) -> da.Array:
+    """Lazy `function(*blocks)` for arrays with the same row chunks: (rows, width), or (rows,)."""
+    arguments: list[Any] = [ArraySliceDep((arrays[0].chunks[0],)), ("row",)]
+    for number, array in enumerate(arrays):
+        arguments += [array, ("row", *(f"axis{number}.{k}" for k in range(1, array.ndim)))]
+    index = ("row",) if width is None else ("row", "column")
+    return da.blockwise(
+        partial(_call, function, offset),
+        index,
+        *arguments,
+        new_axes=None if width is None else {"column": width},
+        # A fresh key, because equal keys would let a cluster serve results of overwritten data.
+        name=f"{name}-{uuid.uuid4().hex}",
+        concatenate=True,
+        align_arrays=False,
+        meta=np.empty((0,) * len(index), dtype),
+    )
+
+
+def reduce_blocks(
+    function: Callable[..., Any],
+    combine: Callable[[Any, Any], Any],
+    arrays: Sequence[da.Array],
+    *,
+    name: str,
+    offset: bool = False,
+) -> Delayed:
+    """Lazy fold of `function(*blocks)`, as a tree in chunk order: the same bits on any cluster."""
+    mapped = map_blocks(function, arrays, name=name, width=None, dtype=object, offset=offset)
+    parts = list(mapped.to_delayed())
+    fold = dask.delayed(partial(_fold, combine), name=f"{name}-sum", pure=False)
+    while len(parts) > 1:
+        parts = [
+            fold(*parts[at : at + _FAN_IN], dask_key_name=f"{name}-sum-{uuid.uuid4().hex}")
+            for at in range(0, len(parts), _FAN_IN)
+        ]
+    return parts[0]
+
+
+def add_parts(left: Any, right: Any) -> Any:
+    """Add two partial results: arrays, objects with `+`, or plain tuples of those."""
+    if type(left) is tuple:
+        return tuple(add_parts(a, b) for a, b in zip(left, right, strict=True))
+    return left + right
+
+
+def _call(function: Callable[..., Any], offset: bool, rows: tuple[slice], *blocks: Any) -> Any:
+    return function(*blocks, first_row=rows[0].start) if offset else function(*blocks)
+
+
+def _fold(combine: Callable[[Any, Any], Any], *parts: Any) -> Any:
+    return reduce(combine, parts)

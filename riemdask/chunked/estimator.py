@@ -1,0 +1,30 @@
+"""The base of every estimator: it remembers the features at `fit`, and holds later input to them."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from riemdask.chunked.samples import Samples, as_samples
+
+
+class ChunkedEstimator(BaseEstimator):
+    """Subclasses take `sample_dim` as a parameter."""
+
+    sample_dim: str | None
+
+    def _fit_samples(self, X: Any) -> Samples:
+        samples = as_samples(X, sample_dim=self.sample_dim)
+        self.layout_ = samples.layout
+        self.n_features_in_ = samples.n_features
+        if (names := samples.layout.names) is not None:
+            self.feature_names_in_ = names
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return samples
+
+    def _fitted_samples(self, X: Any) -> Samples:
+        check_is_fitted(self)
+        samples = as_samples(X, sample_dim=self.sample_dim)
+        self.layout_.require_same(samples.layout, type(self).__name__)
+        return samples

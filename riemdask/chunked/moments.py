@@ -1,0 +1,39 @@
+"""Weighted means and covariances that merge across chunks without cancellation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The total weight, the mean (D,), and the scatter (D, D) about that mean."""
+
+    weight: float
+    mean: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> "Moments":
+        weights = np.ones(len(rows)) if weights is None else np.asarray(weights, float)
+        total = float(weights.sum())
+        if total == 0:
+            return cls(0.0, np.zeros(rows.shape[1]), np.zeros((rows.shape[1],) * 2))
+        # Measured from a row, a constant column has a scatter of exactly zero.
+        origin = rows[np.argmax(weights)]
+        shift = weights @ (rows - origin) / total
+        centred = (rows - origin - shift) * np.sqrt(weights)[:, None]
+        return cls(total, origin + shift, centred.T @ centred)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if self.weight == 0 or other.weight == 0:
+            return self if other.weight == 0 else other
+        total = self.weight + other.weight
+        gap = other.mean - self.mean
+        between = np.outer(gap, gap) * (self.weight * other.weight / total)
+        mean = self.mean + gap * (other.weight / total)
+        return Moments(total, mean, self.scatter + other.scatter + between)
+
+    def covariance(self, ddof: float = 1) -> np.ndarray:
+        """The scatter over (weight − ddof), or over the weight where that isn't positive."""
+        return self.scatter / (self.weight - ddof if self.weight > ddof else self.weight)

@@ -1,0 +1,42 @@
+import contextlib
+import os
+
+import dask
+import pytest
+from hypothesis import settings
+
+# Tests run in several processes at once, where extra BLAS threads only fight for the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def no_compute():
+    """A context in which any Dask computation fails the test."""
+
+    def refuse(*args, **kwargs):
+        raise AssertionError("something was computed")
+
+    return lambda: dask.config.set(scheduler=refuse)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as started:
+        yield started
+
+
+@pytest.fixture
+def on_cluster(cluster):
+    """A context in which the two-process cluster is the default scheduler."""
+    from distributed import Client
+
+    return lambda: contextlib.closing(Client(cluster))
