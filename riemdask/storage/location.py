@@ -1,0 +1,182 @@
+"""A path on a disk or at any fsspec URL, with the few atomic operations that stores need."""
+
+import contextlib
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import IO, Any
+
+import fsspec
+
+from riemdask.errors import InputError, MissingExtraError
+
+_PASSWORD = re.compile(r"://[^/@]*:[^/@]*@")
+_PARALLEL_REQUESTS = 16
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or URL.
+
+    Only the URL is ever pickled: each process finds credentials in its own environment.
+    """
+
+    url: str
+
+    @classmethod
+    def of(cls, where: "Where") -> "Location":
+        if isinstance(where, Location):
+            return where
+        url = os.fspath(where)
+        if not url:
+            raise InputError("The path is empty.")
+        if _PASSWORD.search(url):
+            raise InputError(
+                "A URL must not hold a password, which would reach every task and log. "
+                "Give credentials in the environment or in fsspec's configuration."
+            )
+        url = url.removeprefix("file://")
+        return cls(url.rstrip("/") if "://" in url else os.path.abspath(os.path.expanduser(url)))
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def fs(self) -> Any:
+        return self._resolve()[0]
+
+    @property
+    def path(self) -> str:
+        """The path as `fs` spells it."""
+        return self._resolve()[1]
+
+    def _resolve(self) -> tuple[Any, str]:
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        # Other processes write here too, so a remembered listing would be wrong.
+        options = {} if self.url.startswith("http") else {"use_listings_cache": False}
+        try:
+            return fsspec.core.url_to_fs(self.url, **options)
+        except ImportError as error:
+            advice = "pip install 'riemdask[s3]'" if self.url.startswith("s3") else error
+            raise MissingExtraError(f"{self} needs a package that is missing: {advice}") from None
+        except ValueError as error:
+            raise InputError(f"{self} can't be opened: {error}.") from None
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def is_file(self) -> bool:
+        return bool(self.fs.isfile(self.path))
+
+    def read(self) -> bytes:
+        try:
+            return self.fs.cat_file(self.path)
+        except (NotADirectoryError, IsADirectoryError):
+            raise FileNotFoundError(self.url) from None
+
+    def children(self) -> list[str]:
+        """The sorted names in this folder; none if it doesn't exist."""
+        try:
+            paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(path.rpartition("/")[2] for path in paths - {self.path})
+
+    def files(self) -> set[str]:
+        """The relative paths of all files below this folder."""
+        prefix = self.path + "/"
+        return {path[len(prefix) :] for path in self.fs.find(self.path) if path.startswith(prefix)}
+
+    def write(self, content: bytes) -> None:
+        """Replace this file: readers see the old content or all of the new."""
+        if self.is_local:
+            with self.writing() as file:
+                file.write(content)
+        else:
+            self.fs.pipe_file(self.path, content)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        """Stream to this file, which appears only if the block ends without an error."""
+        with self._draft() as draft:
+            with draft._open_durably() as file:
+                yield file
+            if self.is_local:
+                os.replace(draft.url, self.url)
+            else:
+                self.fs.cp_file(draft.path, self.path)
+
+    def create(self, content: bytes) -> bool:
+        """Write this file unless it exists. Of any number of rivals, exactly one gets `True`."""
+        try:
+            if self.is_local:
+                with self._draft() as draft:
+                    with draft._open_durably() as file:
+                        file.write(content)
+                    os.link(draft.url, self.url)
+            else:
+                self.fs.pipe_file(self.path, content, mode="create")
+        except FileExistsError:
+            return False
+        return True
+
+    def remove(self) -> None:
+        """Delete this file or folder, if it exists."""
+        # Never fsspec's `rm`, which would read brackets and stars in a name as a pattern.
+        with contextlib.suppress(FileNotFoundError):
+            if self.is_local and os.path.isdir(self.url) and not os.path.islink(self.url):
+                shutil.rmtree(self.url)
+            elif self.is_local or self.is_file():
+                self.fs.rm_file(self.path)
+            else:
+                self.remove_files(self.files())
+
+    def remove_files(self, names: set[str]) -> None:
+        """Delete these files below this folder, and the folders that they leave empty."""
+        if not self.is_local:
+            with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+                list(pool.map(self.fs.rm_file, [f"{self.path}/{name}" for name in names]))
+            return
+        for name in names:
+            (self / name).remove()
+            with contextlib.suppress(OSError):
+                while name := os.path.dirname(name):
+                    os.rmdir((self / name).url)
+
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator["Location"]:
+        folder = self.url.rpartition("/")[0]
+        draft = Location(f"{folder}/.{self.name}.{uuid.uuid4().hex[:12]}.draft")
+        if self.is_local:
+            os.makedirs(folder or "/", exist_ok=True)
+        try:
+            yield draft
+        finally:
+            draft.remove()
+
+    @contextlib.contextmanager
+    def _open_durably(self) -> Iterator[IO[bytes]]:
+        with self.fs.open(self.path, "wb") as file:
+            yield file
+            if self.is_local:
+                file.flush()
+                os.fsync(file.fileno())
+
+
+Where = str | os.PathLike[str] | Location

@@ -1,0 +1,106 @@
+"""How to read users' files: one model for `open_dataset`, the flags and the `[input]` section."""
+
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from riemdask.storage.location import Location, Where
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    plain = isinstance(value, int | float) and not isinstance(value, bool)
+    return str(value) if plain or isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: Any) -> Any:
+    if value is None:
+        return []
+    return [value] if isinstance(value, str | int | float | os.PathLike) else value
+
+
+_Text = Annotated[str | None, BeforeValidator(_as_text)]
+_Texts = Annotated[list[str], BeforeValidator(_as_text), BeforeValidator(_as_list)]
+_Rows = Annotated[list[int], BeforeValidator(_as_list)]
+
+
+def _option(description: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default=default, description=description, **limits)
+
+
+class InputOptions(BaseModel):
+    """Each description is also the help of its flag."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    columns: _Texts = _option("Use only these: a name, a number from 1, or FIRST:LAST.", [])
+    drop: _Texts = _option("Leave these out: a name, a number from 1, or FIRST:LAST.", [])
+    label: _Texts = _option("Each row's class: a column, a variable, or files.", [])
+    target: _Texts = _option("The numbers to predict: columns, a variable, or files.", [])
+    id: _Text = _option("The column or variable that identifies each row.")
+    missing: Literal["error", "drop", "keep"] = _option(
+        "For a row with a missing value: stop, drop and count it, or keep NaN.", "error"
+    )
+    missing_values: _Texts = _option("A cell that means 'missing', such as -999 or ?.", [])
+    variable: _Text = _option("The array to read, in .npz, NetCDF or zarr.")
+    sample_dim: _Text = _option("The dimension of the samples, if not the first.")
+    sheet: _Text = _option("The sheet of a workbook: its name, or its number from 1.")
+    header: int | None = _option("The row of column names, from 1; 0 if there is none.", ge=0)
+    skip_rows: _Rows = _option("A row to ignore, such as units or totals; -1 is the last.", [])
+    delimiter: str | None = _option("The character between cells, or 'tab' or 'space'.")
+    decimal: Literal[".", ","] | None = _option("The decimal mark.")
+    thousands: Literal[".", ","] | None = _option("The mark between groups of three digits.")
+    encoding: str = _option("The encoding of text files, such as cp1252 or utf-16.", "utf-8")
+    allow_missing_chunks: bool = _option(
+        "Read absent chunks of another program's zarr store as its fill value.", False
+    )
+    chunk_rows: int | None = _option("Rows in a chunk, if not chosen from the shape.", ge=1)
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, value: str | None) -> str | None:
+        value = {"tab": "\t", "\\t": "\t", "space": " "}.get(value or "", value)
+        if value is not None and (len(value) != 1 or value in '"\r\n' or not value.isascii()):
+            raise ValueError("must be one ASCII character, 'tab' or 'space'")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            "".encode(value)
+        except LookupError:
+            raise ValueError(f"{value!r} is not a text encoding that Python knows") from None
+        return value
+
+    @model_validator(mode="after")
+    def _distinct_marks(self) -> Self:
+        if self.decimal is not None and self.decimal == self.thousands:
+            raise ValueError("decimal and thousands must differ")
+        return self
+
+    def files(self, role: str) -> list[Location]:
+        """The files that hold the label or the target; none if it names columns or a variable."""
+        names = getattr(self, role)
+        if any(_may_be_file(name) and Location.of(name).exists() for name in names):
+            return [Location.of(name) for name in names]
+        return []
+
+    def relative_to(self, folder: Where) -> Self:
+        """These options, with the files of labels and targets looked for in `folder`."""
+
+        def found(name: str) -> str:
+            if name.startswith(("/", "~")) or "://" in name or not _may_be_file(name):
+                return name
+            file = Location.of((Location.of(folder) / name).url)
+            return file.url if file.exists() else name
+
+        changes = {role: list(map(found, getattr(self, role))) for role in ("label", "target")}
+        return self.model_copy(update={role: names for role, names in changes.items() if names})
+
+
+def _may_be_file(name: str) -> bool:
+    # A column called "class" must not turn into a file because one of that name lies about.
+    return any(mark in name for mark in "./") or name.endswith("ubyte")
