@@ -1,0 +1,198 @@
+"""Pictures of a principal geodesic analysis."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from sklearn.utils.validation import check_is_fitted
+
+from riemdask.errors import InputError
+from riemdask.plot._cloud import Cloud, locate, name_axes
+from riemdask.plot._style import BLUE, INK, MUTED, axes, halo, legend
+
+_CURVE_POINTS = 41
+_DASHES = ("-", "--", ":", "-.")
+
+
+def scores(
+    scores: Any, labels: Any = None, *, components: Sequence[Any] = (0, 1), ax: Axes | None = None
+) -> Axes:
+    """Two components' scores against each other. More than 60,000 rows are sampled.
+
+    Parameters
+    ----------
+    scores : array-like, shape (n, k)
+    labels : array-like, shape (n,), optional
+        Classes, shown in a legend, or a continuous value, shown on a colour bar.
+    components : pair of int or str
+    """
+    cloud = Cloud.of(scores, _pair(components, "components"), labels, "component")
+    ax = axes(ax, (6.0, 5.0))
+    cloud.draw(ax)
+    return ax
+
+
+def explained_variance(pga: Any, *, ax: Axes | None = None) -> Axes:
+    """Each component's share of the variance, and the running total.
+
+    Parameters
+    ----------
+    pga : fitted PGA or Whitener, or array-like of shape (k,)
+    """
+    if hasattr(pga, "fit"):
+        check_is_fitted(pga)
+        pga = pga.explained_variance_ratio_
+    ratios = np.asarray(pga, float)
+    if ratios.ndim != 1 or not ratios.size:
+        raise InputError(f"Expected one share for each component, not shape {ratios.shape}.")
+    ax = axes(ax)
+    counts, total = np.arange(1, len(ratios) + 1), np.cumsum(ratios)
+    few = len(ratios) <= 40
+    bars = ax.bar(counts, ratios, width=0.8 if few else 1.0, color=BLUE)
+    (line,) = ax.plot(counts, total, color=INK, marker="o" if few else "", markersize=3.5)
+    ax.annotate(
+        f"{total[-1]:.1%}",
+        (counts[-1], total[-1]),
+        xytext=(0, 6),
+        textcoords="offset points",
+        ha="center",
+        fontsize="small",
+    )
+    legend(ax, [line, bars], ["running total", "each"])  # type: ignore[list-item]
+    ax.set(xlabel="number of components", ylabel="share of the variance", ylim=(0, 1.08))
+    ax.set_xlim(0.3, len(ratios) * 1.03 + 0.7)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def principal_geodesics(
+    pga: Any,
+    X: Any = None,
+    labels: Any = None,
+    *,
+    components: Sequence[int] | None = None,
+    features: Sequence[Any] = (0, 1),
+    n_std: float = 2.0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Principal geodesics as curves through the mean, seen in two features.
+
+    Parameters
+    ----------
+    pga : fitted PGA
+    X : array-like, shape (n, D), optional
+        Data to draw beneath, coloured by `labels`.
+    components : sequence of int, optional
+        The first two by default.
+    n_std : float
+        How far each curve runs either way, in standard deviations of its scores.
+    """
+    chosen = _chosen(pga, components, 2)
+    at, names = locate(pga.layout_, _pair(features, "features"), "feature")
+    curves = _walk(pga, chosen, _CURVE_POINTS, n_std)[:, :, at]
+    ax = axes(ax, (6.0, 5.0))
+    if X is not None:
+        Cloud.of(X, features, labels).draw(ax, colour=MUTED, strength=0.7)
+    for number, (component, curve) in enumerate(zip(chosen, curves, strict=True)):
+        dashes = _DASHES[number % len(_DASHES)]
+        ax.plot(*curve.T, color=INK, linestyle=dashes, linewidth=2, path_effects=halo(4))
+        ax.annotate(
+            f"component {component}",
+            tuple(curve[-1]),
+            xytext=(0, 5),
+            textcoords="offset points",
+            ha="center",
+            fontsize="small",
+            path_effects=halo(3),
+        )
+    ax.plot(*curves[0, _CURVE_POINTS // 2], "o", color=INK, markeredgecolor="white", markersize=9)
+    name_axes(ax, names)
+    return ax
+
+
+def geodesic_images(
+    pga: Any,
+    *,
+    components: Sequence[int] | None = None,
+    decode: Callable[[np.ndarray], Any] | None = None,
+    image_shape: tuple[int, ...] | None = None,
+    n_steps: int = 9,
+    n_std: float = 2.0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Principal geodesics as strips of images, with the mean in the middle.
+
+    Parameters
+    ----------
+    pga : fitted PGA, or array-like of shape (components, steps, height, width)
+        Ready images may have a last axis of three or four colours.
+    components : sequence of int, optional
+        The first four by default.
+    decode : callable, optional
+        Takes points (m, D) back to pixels, as a Whitener's `inverse_transform` does.
+    image_shape : tuple of int, optional
+        Needed for flat pixels that don't form a square.
+    """
+    if hasattr(pga, "fit"):
+        chosen = _chosen(pga, components, 4)
+        points = _walk(pga, chosen, n_steps, n_std).reshape(-1, *pga.layout_.shape)
+        pixels = np.asarray(points if decode is None else decode(points))
+        images = pixels.reshape(len(chosen), n_steps, *_image_shape(pixels, image_shape))
+    else:
+        images = np.asarray(pga, float)
+        chosen = list(range(len(images)) if components is None else components)
+        images = images[chosen]
+    if not (images.ndim == 4 or (images.ndim == 5 and images.shape[-1] in (1, 3, 4))):
+        raise InputError(f"Expected (components, steps, height, width), not {images.shape}.")
+    rows, steps, height, width = images.shape[:4]
+    ax = axes(ax, (7.0, float(np.clip(6.4 * rows * height / (steps * width) + 0.7, 1.5, 9))))
+    # Linear decoding overshoots the pixels' range; a few such pixels mustn't grey the paper.
+    low, high = np.quantile(images, [0.1 if images.ndim == 4 else 0.005, 0.995])
+    shades = np.clip((images - low) / ((high - low) or 1), 0, 1)
+    sheet = np.concatenate(np.concatenate(shades, axis=1), axis=1)
+    ax.imshow(sheet, cmap="gray_r", vmin=0, vmax=1, extent=(0, steps * width, rows * height, 0))
+    ax.vlines(np.arange(1, steps) * width, 0, rows * height, color="white", linewidth=2)
+    ax.hlines(np.arange(1, rows) * height, 0, steps * width, color="white", linewidth=2)
+    offsets = [f"{t:+.2g}" if abs(t) > 1e-9 else "mean" for t in np.linspace(-n_std, n_std, steps)]
+    ax.set_xticks((np.arange(steps) + 0.5) * width, offsets)
+    ax.set_yticks((np.arange(rows) + 0.5) * height, map(str, chosen))
+    ax.set(xlabel="standard deviations along the geodesic", ylabel="component")
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def _pair(columns: Sequence[Any], name: str) -> Sequence[Any]:
+    if isinstance(columns, str) or np.ndim(columns) != 1 or len(columns) != 2:
+        raise InputError(f"{name} must name two columns, not {columns!r}.")
+    return columns
+
+
+def _chosen(pga: Any, components: Sequence[int] | None, default: int) -> list[int]:
+    check_is_fitted(pga)
+    count = len(pga.explained_variance_)
+    chosen = list(range(min(default, count)) if components is None else components)
+    if not chosen or not set(chosen) <= set(range(count)):
+        raise InputError(f"components must be among 0 to {count - 1}, not {chosen}.")
+    return chosen
+
+
+def _walk(pga: Any, components: list[int], n_points: int, n_std: float) -> np.ndarray:
+    """Points along each principal geodesic: (components, n_points, D)."""
+    curves = [pga.principal_geodesic(k, n_points=n_points, n_std=n_std) for k in components]
+    return np.reshape(curves, (len(components), n_points, -1))
+
+
+def _image_shape(pixels: np.ndarray, given: tuple[int, ...] | None) -> tuple[int, ...]:
+    size = pixels[0].size
+    shape = given or (pixels.shape[1:] if pixels.ndim > 2 else (math.isqrt(size),) * 2)
+    if math.prod(shape) != size:
+        raise InputError(
+            f"{size} values don't form an image of shape {shape}: give image_shape, "
+            "and decode if the PGA wasn't fitted to pixels."
+        )
+    return shape
