@@ -3,9 +3,10 @@
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from riemdask.errors import InputError
 from riemdask.plot._cloud import Cloud, name_axes, name_of
@@ -56,7 +57,11 @@ def error_by_dimension(
     ax.xaxis.set_major_formatter(plain)
     if log:
         ax.set_yscale("log")
+        decades = np.ptp(np.log10(ax.get_ylim()))
+        steps = (1,) if decades > 3 else (1, 2, 5) if decades > 1 else range(1, 10)
+        ax.yaxis.set_major_locator(LogLocator(subs=tuple(steps)))
         ax.yaxis.set_major_formatter(plain)
+        ax.yaxis.set_minor_formatter(NullFormatter())
     else:
         ax.set_ylim(bottom=min(0, table.min().min()))
     ax.set(xlabel="dimensions", ylabel=literal(ylabel, 48))

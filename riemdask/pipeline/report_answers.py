@@ -1,0 +1,87 @@
+"""The few sentences with which a report begins."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from riemdask.pipeline.report_subject import Subject, counted, fixed, number
+from riemdask.plot.correlation import SIGNIFICANCE
+
+_MOST_TARGETS = 3
+# How far the information correlation must pass |Pearson| for a pair to count as non-linear.
+CURVED_GAP = 0.2
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One number in large type, what it is, and the sentence that puts it in context."""
+
+    figure: str
+    unit: str
+    sentence: str
+
+
+def answers(subject: Subject) -> list[Answer]:
+    """What was asked for most pointedly comes first."""
+    parts = (_regression, _neighbors, _components, _dependence)
+    return [answer for part in parts for answer in part(subject)]
+
+
+def _regression(subject: Subject) -> Iterator[Answer]:
+    for fit in subject.regressions[:_MOST_TARGETS]:
+        if scores := fit.get("test") or fit.get("train"):
+            rows = counted(scores["n"], "held-out row" if fit.get("test") else "training row")
+            yield Answer(
+                number(scores["rmse"]),
+                "root-mean-square error",
+                f"“{fit['target']}” is predicted with R² = {fixed(scores['r2'], 3)} on {rows}.",
+            )
+
+
+def _neighbors(subject: Subject) -> Iterator[Answer]:
+    if not (study := subject.part("neighbors")):
+        return
+    # The last dimension rather than the best, which would be chosen on the test rows.
+    errors = {method: values[-1] for method, values in study["error"].items()}
+    ours = errors.pop("PGA")
+    others = "".join(f", against {error:.1%} for {method}" for method, error in errors.items())
+    yield Answer(
+        f"{ours:.1%}",
+        "misclassified",
+        f"{study['n_neighbors']}-nearest-neighbour error on held-out rows, in "
+        f"{counted(study['dimensions'][-1], 'principal geodesic')}{others}.",
+    )
+
+
+def _components(subject: Subject) -> Iterator[Answer]:
+    if not len(shares := subject.shares):
+        return
+    noun = "principal geodesic" if subject.is_curved else "principal component"
+    sentence = f"{counted(len(shares), noun)} {'holds' if len(shares) == 1 else 'hold'} this much"
+    sentence += " under the learned metric." if subject.is_curved else "."
+    if len(shares) > 2:
+        sentence += f" The first holds {shares[0]:.1%}, and the first two {shares[:2].sum():.1%}."
+    yield Answer(f"{shares.sum():.1%}", "of the variance", sentence)
+
+
+def _dependence(subject: Subject) -> Iterator[Answer]:
+    if subject.matrices is None:
+        return
+    related = subject.pairs[subject.pairs["q_value"] < SIGNIFICANCE]
+    figure = f"{len(related):,} of {len(subject.pairs):,}"
+    if related.empty:
+        sentence = "No pair shows more dependence than chance would give."
+    else:
+        top = related.iloc[0]
+        sentence = (
+            f"The strongest is “{top['feature']}” with “{top['feature_other']}”, at an "
+            f"information correlation of {fixed(top['information'])} "
+            f"(Pearson {fixed(top['pearson'])})."
+        )
+        if curved := int((related["information"] - np.abs(related["pearson"]) > CURVED_GAP).sum()):
+            sentence += (
+                f" Pearson's correlation understates {counted(curved, 'pair')} "
+                f"by more than {CURVED_GAP}."
+            )
+    yield Answer(figure, "pairs are related", sentence)

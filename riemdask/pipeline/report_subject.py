@@ -1,0 +1,87 @@
+"""What a report is about, and how it writes numbers."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from riemdask.correlation import pair_table
+
+_MATRICES = (
+    "information",
+    "p_value",
+    "q_value",
+    "pearson",
+    "riemann_pearson",
+    "model",
+    "n_samples",
+)
+
+
+class Subject:
+    """Results and their summary, with the views that several parts of the page share."""
+
+    def __init__(self, results: xr.Dataset, summary: dict[str, Any]) -> None:
+        self.results = results
+        self.summary = summary
+
+    def part(self, name: str) -> dict[str, Any]:
+        """A section of the summary; empty where that stage didn't run."""
+        return self.summary.get(name) or {}
+
+    @property
+    def regressions(self) -> list[dict[str, Any]]:
+        return self.summary.get("regression") or []
+
+    @property
+    def is_curved(self) -> bool:
+        return self.part("metric").get("kind") != "euclidean"
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each component's share of the variance."""
+        return np.asarray(self.results.get("explained_variance_ratio", []), float)
+
+    @cached_property
+    def matrices(self) -> xr.Dataset | None:
+        """The result of `correlate` in memory, under its own names for the dimensions."""
+        if "information" not in self.results:
+            return None
+        matrices = self.results[list(_MATRICES)].reset_coords(drop=True).compute()
+        dims = zip(matrices["information"].dims, ("feature", "feature_other"), strict=True)
+        return matrices.rename({old: new for old, new in dims if old != new})
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """The tested pairs: those that show dependence first, and the strongest of them first."""
+        return pd.DataFrame() if self.matrices is None else pair_table(self.matrices)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """Some significant digits, with an exponent only for the very small and the very large."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    if value == 0:
+        return "0"
+    magnitude = math.floor(math.log10(abs(value)))
+    if not -4 < magnitude < 9:
+        mantissa, exponent = f"{value:.1e}".split("e")
+        return f"{mantissa.removesuffix('.0')}e{int(exponent)}"
+    return f"{value:,.{max(digits - 1 - magnitude, 0)}f}"
+
+
+def fixed(value: float | None, decimals: int = 2) -> str:
+    return "–" if value is None or not math.isfinite(value) else f"{value:z.{decimals}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
