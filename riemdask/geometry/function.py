@@ -1,0 +1,205 @@
+"""A metric given by a Python function."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from riemdask.errors import InputError, SolverError, Status
+from riemdask.geometry.limits import require_metric_size
+from riemdask.geometry.metric import Metric
+from riemdask.kernels.geodesics import field as kernel
+from riemdask.kernels.geodesics.lanes import WIDTH
+
+# Central differences step by this share of the length over which the solver resolves the metric.
+_DIFFERENCE_STEP = 1e-5
+_ASYMMETRY = 1e-6
+_DERIVATIVE_MISMATCH = 1e-4
+
+
+class FunctionMetric(Metric):
+    """The metric M(x) = matrix(x), for any smooth Python function. An immutable value.
+
+    Parameters
+    ----------
+    matrix : callable
+        From one point, (D,), to a symmetric (D, D) matrix. A point is outside the domain where
+        the function raises `ValueError` or `ArithmeticError`, or where its result isn't finite
+        and positive definite. The solvers step back from such points.
+    n_features : int
+        The dimension D.
+    derivative : callable, optional
+        From one point to a (D, D, D) array whose [i, j, k] is ∂M_ij/∂x_k. It is checked against
+        differences. Without it, each point costs 2 D more calls of `matrix`.
+    """
+
+    matrix: Callable[[np.ndarray], Any]
+    derivative: Callable[[np.ndarray], Any] | None
+    _size: int
+
+    def __init__(
+        self,
+        matrix: Callable[[np.ndarray], Any],
+        n_features: int,
+        derivative: Callable[[np.ndarray], Any] | None = None,
+    ) -> None:
+        if not callable(matrix) or not (derivative is None or callable(derivative)):
+            raise InputError("matrix and derivative must be functions of one point.")
+        if not isinstance(n_features, Integral) or n_features < 1:
+            raise InputError(f"n_features must be a positive integer, not {n_features!r}.")
+        require_metric_size(n_features, n_features, full=True)  # the size of the derivative
+        vars(self).update(matrix=matrix, derivative=derivative, _size=int(n_features))
+
+    @property
+    def n_features(self) -> int:
+        return self._size
+
+    def _call(self, function: Callable[..., Any], point: np.ndarray, rank: int) -> np.ndarray:
+        shape = (self.n_features,) * rank
+        try:
+            with np.errstate(all="ignore"):
+                value = np.asarray(function(point.copy()), np.float64)
+        except (ValueError, ArithmeticError):
+            return np.full(shape, np.nan)
+        if value.shape != shape:
+            name = "matrix" if rank == 2 else "derivative"
+            raise InputError(f"{name}(x) must have shape {shape}, not {value.shape}.")
+        return value if np.isfinite(value).all() else np.full(shape, np.nan)
+
+    def _at(self, point: np.ndarray) -> np.ndarray:
+        """M at a point, or NaN outside the domain."""
+        value = self._call(self.matrix, point, 2)
+        try:
+            np.linalg.cholesky(value)
+        except np.linalg.LinAlgError:
+            return np.full(value.shape, np.nan)
+        units = np.sqrt(value.diagonal())
+        if (np.abs(value - value.T) > _ASYMMETRY * np.outer(units, units)).any():
+            raise InputError(f"matrix(x) is not symmetric at x = {point}.")
+        return (value + value.T) / 2
+
+    def _differences(self, point: np.ndarray, value: np.ndarray, length: float) -> np.ndarray:
+        steps = _DIFFERENCE_STEP * length / np.sqrt(value.diagonal())
+        slopes = np.empty((self.n_features,) * 3)
+        for k, step in enumerate(np.maximum(steps, 4 * np.spacing(np.abs(point)))):
+            ahead, behind = point.copy(), point.copy()
+            ahead[k] += step
+            behind[k] -= step
+            rise = self._call(self.matrix, ahead, 2) - self._call(self.matrix, behind, 2)
+            slopes[:, :, k] = rise / (ahead[k] - behind[k])
+        return slopes
+
+    def _slopes(self, point: np.ndarray, value: np.ndarray, velocity: np.ndarray) -> np.ndarray:
+        """∂M_ij/∂x_k at a point where M is `value`, passed at `velocity` per element."""
+        if self.derivative is not None:
+            return self._call(self.derivative, point, 3)
+        return self._differences(point, value, np.sqrt(velocity @ value @ velocity))
+
+    def _check_derivative(self, point: np.ndarray, value: np.ndarray, velocity: np.ndarray) -> None:
+        length, units = np.sqrt(velocity @ value @ velocity), np.sqrt(value.diagonal())
+        scale = length / np.einsum("i,j,k->ijk", units, units, units)
+        given = self._slopes(point, value, velocity) * scale
+        # The first curve may be far longer than the metric's features, so try finer steps too.
+        for share in (1, 1e-2, 1e-4):
+            mismatch = np.abs(given - self._differences(point, value, share * length) * scale).max()
+            if not mismatch > _DERIVATIVE_MISMATCH * np.abs(given).max() + 1e-9 / share:
+                return
+        raise InputError(
+            f"derivative(x) disagrees with differences of matrix(x) at x = {point}. "
+            "Its entry [i, j, k] must be the derivative of M[i, j] along x[k]."
+        )
+
+    def _contains(self, points: np.ndarray) -> np.ndarray:
+        inside = np.array([np.isfinite(self._at(point)[0, 0]) for point in points])
+        return inside
+
+    def _matrices(self, points: np.ndarray) -> np.ndarray:
+        matrices = np.stack([self._at(point) for point in points])
+        for point in points[np.isnan(matrices[:, 0, 0])]:
+            raise InputError(f"matrix(x) is not finite and positive definite at x = {point}.")
+        return matrices
+
+    def _transport_rate(
+        self, point: np.ndarray, velocity: np.ndarray, vectors: np.ndarray
+    ) -> np.ndarray:
+        value = self._at(point)
+        slopes = self._slopes(point, value, velocity)
+        if not np.isfinite(slopes).all():
+            raise SolverError(f"The transport failed: {Status.OUT_OF_DOMAIN.advice}.")
+        across = np.tensordot(velocity, slopes, 1)
+        return -0.5 * np.linalg.solve(value, (slopes @ velocity + across - across.T) @ vectors.T).T
+
+    @contextmanager
+    def _field(self) -> Iterator[kernel.Field]:
+        responder = _Responder(self)
+        callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)(responder)
+        size = self.n_features
+        no_centers = np.empty((0, size))
+        yield kernel.Field(
+            kind=kernel.FUNCTION,
+            tensors=responder.matrix,
+            diagonals=no_centers,
+            diagonals_t=np.empty((size, 0)),
+            centers=no_centers,
+            rho=0.0,
+            bias=np.empty(0),
+            tilt=no_centers,
+            origin=np.zeros(size),
+            callback=ctypes.cast(callback, ctypes.c_void_p).value or 0,
+            exchange=responder.exchange,
+        )
+        if responder.failure is not None:
+            raise responder.failure
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FunctionMetric) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.matrix, self.n_features, self.derivative))
+
+    def __repr__(self) -> str:
+        name = getattr(self.matrix, "__name__", type(self.matrix).__name__)
+        slopes = "differences" if self.derivative is None else "its derivative"
+        return f"FunctionMetric({name}, {self.n_features} features, with {slopes})"
+
+
+class _Responder:
+    """Answers a kernel's requests through shared arrays."""
+
+    def __init__(self, metric: FunctionMetric) -> None:
+        self.metric = metric
+        self.exchange = np.empty((5, metric.n_features, WIDTH))
+        self.matrix = np.empty((1, metric.n_features, metric.n_features))
+        self.failure: BaseException | None = None
+        self.unchecked = metric.derivative is not None
+
+    def __call__(self, request: int) -> None:
+        self.matrix[:] = self.exchange[kernel.MOMENTUM :] = np.nan
+        if self.failure is not None:
+            return
+        try:
+            if request == kernel.ASK_MATRIX:
+                self.matrix[0] = self.metric._at(self.exchange[kernel.POSITION, :, 0])
+            else:
+                self._fill_nodes()
+        except BaseException as failure:
+            # An exception can't cross compiled code: the NaNs end the solve, and it is raised then.
+            self.failure = failure
+
+    def _fill_nodes(self) -> None:
+        for node in self.exchange.transpose(2, 0, 1):
+            point, velocity = node[kernel.POSITION], node[kernel.VELOCITY]
+            value = self.metric._at(point)
+            if np.isnan(value[0, 0]):
+                return
+            if self.unchecked:
+                self.metric._check_derivative(point, value, velocity)
+            slopes = self.metric._slopes(point, value, velocity)
+            node[kernel.FORCE] = 0.5 * velocity @ (velocity @ slopes)
+            node[kernel.SCALE] = value.diagonal()
+            if np.isfinite(node[kernel.FORCE]).all():
+                node[kernel.MOMENTUM] = value @ velocity
+        self.unchecked = False

@@ -1,0 +1,206 @@
+"""The metric along a curve: momentum, force and speed at every node.
+
+A curve starts at the frame's base and is given by its `velocity`, (E, D, WIDTH): dc/dτ at the
+nodes of each of E elements, where τ runs from 0 to 1 over the element.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from riemdask.kernels.compiler import helper
+from riemdask.kernels.geodesics.algebra import new_lanes, product
+from riemdask.kernels.geodesics.field import (
+    ASK_NODES,
+    DIAGONAL,
+    FORCE,
+    FULL,
+    MOMENTUM,
+    POSITION,
+    SCALE,
+    VELOCITY,
+    Field,
+    Frame,
+    ask,
+)
+from riemdask.kernels.geodesics.lanes import exp, load, maximum, spread, store, total
+from riemdask.kernels.geodesics.rule import INTEGRATE, WEIGHTS
+
+
+class Nodes(NamedTuple):
+    """With u = dc/dτ. All arrays end in the axis of an element's nodes."""
+
+    momentum: np.ndarray  # (E, D): M u
+    force: np.ndarray  # (E, D): ½ ∇(uᵀ M u)
+    scale: np.ndarray  # (E, D): the diagonal of M
+    logits: np.ndarray  # (E, R), less the largest at each node
+    energy: np.ndarray  # (E,), with no node axis: the integral of uᵀ M u
+    by_feature: np.ndarray  # scratch
+    by_center: np.ndarray  # scratch
+    by_both: np.ndarray  # scratch, for full tensors
+
+
+@helper
+def new_nodes(field: Field, elements: int) -> Nodes:
+    count, size = field.centers.shape
+    return Nodes(
+        new_lanes(elements, size),
+        new_lanes(elements, size),
+        new_lanes(elements, size),
+        new_lanes(elements, count),
+        np.empty(elements),
+        new_lanes(4, size),
+        new_lanes(4, count),
+        new_lanes(3 * count if field.kind == FULL else 0, size),
+    )
+
+
+@helper
+def evaluate(
+    nodes: Nodes, field: Field, frame: Frame, sharpness: float, velocity: np.ndarray
+) -> None:
+    """Fill `nodes`, with the logits scaled by `sharpness`. Energy is NaN outside the domain."""
+    start, offset = nodes.by_feature[0], nodes.by_feature[1]
+    for d in range(len(start)):
+        store(start, d, 0.0)
+    for e in range(len(velocity)):
+        u = velocity[e]
+        _integrate(offset, start, u, e + 1 < len(velocity))
+        if field.kind == DIAGONAL:
+            _diagonal(nodes, e, field, frame, sharpness, offset, u)
+        elif field.kind == FULL:
+            _full(nodes, e, field, frame, sharpness, offset, u)
+        else:
+            _function(nodes, e, field, frame, offset, u)
+
+
+@helper
+def _integrate(out: np.ndarray, start: np.ndarray, rate: np.ndarray, advance: bool) -> None:
+    """out = start + ∫ rate at the nodes; `advance` moves `start` to the element's end."""
+    product(out, rate, INTEGRATE)
+    for d in range(len(out)):
+        store(out, d, load(out, d) + load(start, d))
+        if advance:
+            store(start, d, load(start, d) + total(load(rate, d) * load(WEIGHTS, 0)))
+
+
+@helper
+def _diagonal(
+    nodes: Nodes,
+    e: int,
+    field: Field,
+    frame: Frame,
+    sharpness: float,
+    offset: np.ndarray,
+    u: np.ndarray,
+) -> None:
+    squares, bend = nodes.by_feature[2], nodes.by_feature[3]
+    spans, speeds, weights, pulls = _four(nodes.by_center)
+    momentum, force, scale = nodes.momentum[e], nodes.force[e], nodes.scale[e]
+    for d in range(len(u)):
+        store(squares, d, load(offset, d) * load(offset, d))
+    product(spans, field.diagonals, squares)
+    for d in range(len(u)):
+        store(squares, d, load(u, d) * load(u, d))
+    product(speeds, field.diagonals, squares)
+    nodes.energy[e] = _weigh(nodes.logits[e], nodes.by_center, frame, field.rho, sharpness, offset)
+    product(scale, field.diagonals_t, weights)
+    product(bend, field.diagonals_t, pulls)
+    product(force, frame.slopes_t, pulls)
+    for d in range(len(u)):
+        store(momentum, d, load(scale, d) * load(u, d))
+        store(force, d, load(force, d) - field.rho * load(bend, d) * load(offset, d))
+
+
+@helper
+def _full(
+    nodes: Nodes,
+    e: int,
+    field: Field,
+    frame: Frame,
+    sharpness: float,
+    offset: np.ndarray,
+    u: np.ndarray,
+) -> None:
+    spans, speeds, weights, pulls = _four(nodes.by_center)
+    momentum, force, both = nodes.momentum[e], nodes.force[e], nodes.by_both
+    for r in range(len(spans)):
+        # M_r times the offset is the integral of M_r u, which saves the second large product.
+        times_u, times_offset, times_start = both[3 * r], both[3 * r + 1], both[3 * r + 2]
+        if e == 0:
+            for d in range(len(u)):
+                store(times_start, d, 0.0)
+        product(times_u, field.tensors[r], u)
+        _integrate(times_offset, times_start, times_u, e + 1 < len(nodes.energy))
+        span = speed = spread(0.0)
+        for d in range(len(u)):
+            span += load(offset, d) * load(times_offset, d)
+            speed += load(u, d) * load(times_u, d)
+        store(spans, r, span)
+        store(speeds, r, speed)
+    nodes.energy[e] = _weigh(nodes.logits[e], nodes.by_center, frame, field.rho, sharpness, offset)
+    product(nodes.scale[e], field.diagonals_t, weights)
+    product(force, frame.slopes_t, pulls)
+    for d in range(len(u)):
+        blended = bend = spread(0.0)
+        for r in range(len(spans)):
+            blended += load(weights, r) * load(both, (3 * r, d))
+            bend += load(pulls, r) * load(both, (3 * r + 1, d))
+        store(momentum, d, blended)
+        store(force, d, load(force, d) - field.rho * bend)
+
+
+@helper
+def _weigh(
+    logits: np.ndarray,
+    by_center: np.ndarray,
+    frame: Frame,
+    rho: float,
+    sharpness: float,
+    offset: np.ndarray,
+) -> float:
+    """From |offset|²_r and s_r = |u|²_r: the weights, the pulls ½ w_r (s_r − s̄), and ∫ s̄."""
+    spans, speeds, weights, pulls = _four(by_center)
+    product(logits, frame.slopes, offset)
+    largest = spread(-np.inf)
+    for r in range(len(logits)):
+        logit = sharpness * (frame.logits[r] + load(logits, r) - 0.5 * rho * load(spans, r))
+        store(logits, r, logit)
+        largest = maximum(largest, logit)
+    mass = speed = excess = spread(0.0)
+    for r in range(len(logits)):
+        store(logits, r, load(logits, r) - largest)
+        store(weights, r, exp(load(logits, r)))
+        mass += load(weights, r)
+    for r in range(len(logits)):
+        store(weights, r, load(weights, r) / mass)
+        speed += load(weights, r) * load(speeds, r)
+    for r in range(len(logits)):
+        store(pulls, r, 0.5 * sharpness * load(weights, r) * (load(speeds, r) - speed))
+        excess += load(pulls, r)
+    # The pulls sum to zero; a steep logit would magnify what rounding leaves over.
+    for r in range(len(logits)):
+        store(pulls, r, load(pulls, r) - excess * load(weights, r))
+    return total(speed * load(WEIGHTS, 0))
+
+
+@helper
+def _function(
+    nodes: Nodes, e: int, field: Field, frame: Frame, offset: np.ndarray, u: np.ndarray
+) -> None:
+    exchange, speed = field.exchange, spread(0.0)
+    for d in range(len(u)):
+        store(exchange, (POSITION, d), frame.base[d] + load(offset, d))
+        store(exchange, (VELOCITY, d), load(u, d))
+    ask(field.callback, ASK_NODES)
+    for d in range(len(u)):
+        store(nodes.momentum, (e, d), load(exchange, (MOMENTUM, d)))
+        store(nodes.force, (e, d), load(exchange, (FORCE, d)))
+        store(nodes.scale, (e, d), load(exchange, (SCALE, d)))
+        speed += load(u, d) * load(exchange, (MOMENTUM, d))
+    nodes.energy[e] = total(speed * load(WEIGHTS, 0))
+
+
+@helper
+def _four(arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    return arrays[0], arrays[1], arrays[2], arrays[3]
