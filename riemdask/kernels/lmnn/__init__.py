@@ -1,0 +1,1 @@
+"""Kernels of large-margin metric learning, on lists of pairs of rows."""

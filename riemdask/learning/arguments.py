@@ -1,0 +1,33 @@
+"""Checks of the estimators' arguments, with messages that say what is allowed."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from riemdask.errors import InputError
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_choice(name: str, value: Any, *choices: Any) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_share(name: str, value: Any, *, allow_zero: bool) -> None:
+    if not is_number(value) or not 0 <= value <= 1 or (value == 0 and not allow_zero):
+        lowest = "at least 0" if allow_zero else "above 0"
+        raise InputError(f"{name} must be {lowest} and at most 1, not {value!r}.")
+
+
+def require_rho(value: Any) -> None:
+    if not (value == "auto" if isinstance(value, str) else is_number(value) and value > 0):
+        raise InputError(f"rho must be 'auto' or a positive number, not {value!r}.")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value))

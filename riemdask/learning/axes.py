@@ -1,0 +1,61 @@
+"""Principal axes of a covariance matrix, accurate whatever the columns' units."""
+
+import numpy as np
+
+# Eigenvalues of the correlation matrix below this share of the largest are rounding noise.
+_RANK_CUTOFF = 1e-12
+# Entries this close to the largest count as tied with it.
+_TIE = 1e-6
+# Variances this close, relative to each other, are equal but for rounding.
+_EQUAL = 1e-10
+
+
+def column_deviations(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Standard deviations (D,), and exactly 0 where a column varies by rounding alone."""
+    deviation = np.sqrt(variance)
+    return np.where(deviation > 8 * np.finfo(float).eps * np.abs(mean), deviation, 0.0)
+
+
+def principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Variances (rank,), largest first, and the orthonormal axes (rank, D) that carry them.
+
+    The rank is read from the correlation matrix, and the axes from a square root of the
+    covariance. Its own eigenvalues would lose a column in small units among the rounding
+    errors of one in large units.
+    """
+    deviation = np.sqrt(np.diag(covariance))
+    varying = np.flatnonzero(deviation)
+    if len(varying) == 0:
+        return np.zeros(0), np.zeros((0, len(deviation)))
+    # The SVD keeps small singular values accurate when the large rows come first.
+    varying = varying[np.argsort(-deviation[varying], kind="stable")]
+    scale = deviation[varying]
+    values, vectors = np.linalg.eigh(covariance[np.ix_(varying, varying)] / np.outer(scale, scale))
+    kept = values > _RANK_CUTOFF * values[-1]
+    root = scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+    directions, singular_values, _ = np.linalg.svd(root, full_matrices=False)
+    axes = np.zeros((len(singular_values), len(deviation)))
+    axes[:, varying] = directions.T
+    return singular_values**2, orient(_settle_ties(singular_values**2, axes))
+
+
+def orient(axes: np.ndarray) -> np.ndarray:
+    """Flip each row of (k, D) so that its largest entry, or the first of a tie, is positive.
+
+    Without the tie rule, rounding would choose the sign of an axis such as (1, −1)/√2.
+    """
+    size = np.abs(axes)
+    leading = np.argmax(size >= (1 - _TIE) * size.max(axis=1, keepdims=True), axis=1)
+    return axes * np.where(axes[np.arange(len(axes)), leading] < 0, -1.0, 1.0)[:, None]
+
+
+def _settle_ties(variances: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Axes of equal variance may turn freely: turn them towards the columns, in order."""
+    preference = np.sqrt(np.arange(axes.shape[1]))
+    starts = 1 + np.flatnonzero(variances[1:] < (1 - _EQUAL) * variances[:-1])
+    return np.vstack(
+        [
+            np.linalg.eigh((tied * preference) @ tied.T)[1].T @ tied
+            for tied in np.split(axes, starts)
+        ]
+    )

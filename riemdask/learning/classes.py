@@ -1,0 +1,87 @@
+"""From labels or a continuous target to classes, and a seeded sample of each."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riemdask.chunked.validation import as_floats, checked_rows
+from riemdask.errors import InputError, RiemdaskWarning
+from riemdask.learning.axes import principal_axes
+
+# A rare class keeps this many rows, or all it has, however small its share of the sample.
+_FEWEST_SAMPLED = 50
+
+
+def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes (R,), and each row's position among them (n,)."""
+    if labels.shape[1:] not in ((), (1,)):
+        raise InputError(
+            f"y must hold one label for each row, but has shape {labels.shape}. "
+            "For several continuous targets, set n_bins."
+        )
+    labels = labels.ravel()
+    codes, classes = pd.factorize(labels, sort=True)
+    if codes.min() < 0:
+        raise InputError(f"y has no label (NaN) in row {np.argmin(codes)} (counting from 0).")
+    odd = [x for x in classes.tolist() if isinstance(x, float) and not x.is_integer()]
+    if odd:
+        raise InputError(
+            f"Unknown label type: y is continuous (it holds {odd[0]}). "
+            "Set n_bins to cut it into classes of equal size."
+        )
+    return classes, codes
+
+
+def bin_target(target: np.ndarray, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The inner edges of bins of nearly equal size, and each row's bin (n,).
+
+    Equal values share a bin, so heavy ties can leave fewer than `n_bins`. Several targets are
+    binned along the first principal component of their standard scores.
+    """
+    columns = as_floats(target, "y").reshape(len(target), -1)
+    labels = np.arange(columns.shape[1])
+    columns = checked_rows(columns, first_row=0, name="y", labels=labels, allow_nan=False)
+    values = _leading_direction(columns)
+    levels, level_of_row, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(levels) == 1:
+        raise InputError(
+            f"y is the same in all {len(values)} sample(s), which makes only 1 class: "
+            "there is nothing to learn a metric from."
+        )
+    below = np.cumsum(counts)[:-1]
+    wanted = np.linspace(0, len(values), min(n_bins, len(values)) + 1)[1:-1]
+    cuts = np.unique(np.searchsorted((below[:-1] + below[1:]) / 2, wanted))
+    if len(cuts) + 1 < n_bins:
+        warnings.warn(
+            f"y has too many equal values for {n_bins} bins of equal size; using {len(cuts) + 1}.",
+            RiemdaskWarning,
+            stacklevel=4,
+        )
+    return (levels[cuts] + levels[cuts + 1]) / 2, np.searchsorted(cuts, level_of_row)
+
+
+def sample_classes(
+    codes: np.ndarray, max_samples: int, random: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows sorted by class and shuffled within it, and the (R + 1,) bounds of the classes.
+
+    Classes keep their proportions, except that rare ones are not allowed to vanish.
+    """
+    counts = np.bincount(codes)
+    fewest = min(_FEWEST_SAMPLED, max(max_samples // (2 * len(counts)), 2))
+    quotas = np.minimum(
+        counts, np.maximum(counts * min(max_samples, len(codes)) // len(codes), fewest)
+    )
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
+    chosen = [random.permutation(rows)[:quota] for rows, quota in zip(members, quotas, strict=True)]
+    return np.concatenate(chosen), np.concatenate([[0], np.cumsum(quotas)])
+
+
+def _leading_direction(columns: np.ndarray) -> np.ndarray:
+    varying = columns[:, np.ptp(columns, axis=0) > 0]
+    if varying.shape[1] < 2:
+        return (varying if varying.size else columns)[:, 0]
+    scores = (varying - varying.mean(axis=0)) / varying.std(axis=0)
+    return (scores * principal_axes(scores.T @ scores)[1][0]).sum(axis=1)

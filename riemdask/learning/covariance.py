@@ -1,0 +1,126 @@
+"""A metric learned without labels: the inverse covariance of each cluster."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.utils import check_random_state
+
+from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.errors import RiemdaskWarning
+from riemdask.geometry.limits import require_metric_size
+from riemdask.learning import arguments
+from riemdask.learning.blending import blend, in_data_units, shrink
+from riemdask.learning.sampling import column_scale, one_thread, require_memory
+
+_RESTARTS = 3
+
+
+class LocalCovariance(ChunkedEstimator):
+    """Inverse covariances of k-means clusters, blended into a metric.
+
+    Steps along the data are short in it, and steps across them are long. It is learned from a
+    seeded sample that doesn't depend on how the data are chunked.
+
+    Parameters
+    ----------
+    n_centers : int
+    form : {"full", "diagonal"}
+    rho : float or "auto"
+        Sharpness of the blend. "auto" gives the median row a largest weight of 0.7.
+    shrinkage : float
+        Above 0, up to 1: the share of each covariance that is replaced by the mean variance
+        within clusters, in every direction. It keeps the tensors well conditioned.
+    standardize : bool
+        Whether clusters are found, and covariances shrunk, in standard scores rather than in the
+        columns' own units. The metric always applies to X as it is.
+    max_samples : int
+        Size of the sample.
+    random_state : int, RandomState or None
+    sample_dim : str or None
+        The dimension of xarray input along which samples lie; by default the first.
+
+    Attributes
+    ----------
+    metric_ : BlendedMetric
+    n_samples_used_ : int
+    """
+
+    def __init__(
+        self,
+        n_centers: int = 10,
+        *,
+        form: str = "full",
+        rho: float | str = "auto",
+        shrinkage: float = 0.1,
+        standardize: bool = True,
+        max_samples: int = 20_000,
+        random_state: Any = 0,
+        sample_dim: str | None = None,
+    ) -> None:
+        self.n_centers = n_centers
+        self.form = form
+        self.rho = rho
+        self.shrinkage = shrinkage
+        self.standardize = standardize
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.sample_dim = sample_dim
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn `metric_` from X, shape (n, ...). `y` is ignored."""
+        self._check_arguments()
+        samples = self._fit_samples(X)
+        self.n_samples_used_ = min(self.max_samples, samples.n_samples)
+        self._check_size(self.n_samples_used_, samples.n_features)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        rows = np.random.default_rng(seed).choice(samples.n_samples, self.n_samples_used_, False)
+        (points,) = samples.take(rows)
+        with one_thread():
+            scale = column_scale(points) if self.standardize else np.ones(samples.n_features)
+            scaled = (points - points[0]) / scale
+            cells = self._cluster(scaled, seed)
+            centers = np.stack([points[cell].mean(axis=0) for cell in cells])
+            tensors = self._inverse_covariances([scaled[cell] for cell in cells])
+            self.metric_ = blend(centers, in_data_units(tensors, scale), self.rho, points)
+        return self
+
+    def _check_arguments(self) -> None:
+        arguments.require_count("n_centers", self.n_centers)
+        arguments.require_choice("form", self.form, "full", "diagonal")
+        arguments.require_rho(self.rho)
+        arguments.require_share("shrinkage", self.shrinkage, allow_zero=False)
+        arguments.require_choice("standardize", self.standardize, True, False)
+        arguments.require_count("max_samples", self.max_samples, least=self.n_centers)
+
+    def _check_size(self, n_rows: int, n_features: int) -> None:
+        require_metric_size(self.n_centers, n_features, self.form == "full")
+        require_memory(
+            6 * n_rows * n_features,
+            f"Clustering {n_rows:,} rows of {n_features:,} features",
+            "Reduce the features with Whitener, or lower max_samples.",
+        )
+
+    def _cluster(self, points: np.ndarray, seed: int) -> list[np.ndarray]:
+        """The rows of each cluster."""
+        count = min(self.n_centers, len(np.unique(points, axis=0)))
+        if count < self.n_centers:
+            warnings.warn(
+                f"X has only {count} distinct row(s), so there are that many centres, "
+                f"not n_centers={self.n_centers}.",
+                RiemdaskWarning,
+                stacklevel=3,
+            )
+        labels = KMeans(count, n_init=_RESTARTS, random_state=seed).fit(points).labels_
+        return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+    def _inverse_covariances(self, cells: list[np.ndarray]) -> np.ndarray:
+        n_features = cells[0].shape[1]
+        offsets = [cell - cell[0] - (cell - cell[0]).mean(axis=0) for cell in cells]
+        # Clusters of single points have no spread of their own, so that of the whole stands in.
+        variance = np.mean(np.vstack(offsets) ** 2) or np.vstack(cells).var(axis=0).mean() or 1.0
+        full = self.form == "full"
+        covariances = np.stack([x.T @ x / len(x) if full else x.var(axis=0) for x in offsets])
+        shrunk = shrink(covariances, np.full(n_features, variance), self.shrinkage)
+        return np.linalg.inv(shrunk) if full else 1 / shrunk

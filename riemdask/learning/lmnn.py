@@ -1,0 +1,237 @@
+"""A metric learned from labels: one large-margin tensor for each class."""
+
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+
+from riemdask.chunked import Samples
+from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.errors import InputError, RiemdaskWarning
+from riemdask.geometry.limits import require_metric_size
+from riemdask.learning import arguments
+from riemdask.learning.blending import blend, in_data_units, shrink
+from riemdask.learning.classes import bin_target, encode_labels, sample_classes
+from riemdask.learning.margin.neighbors import nearest_rows
+from riemdask.learning.margin.solver import fit_margins
+from riemdask.learning.sampling import column_scale, one_thread, require_memory
+
+_ROWS_TO_COMPARE_UNITS = 2000
+
+
+class LocalLMNN(ChunkedEstimator):
+    """Large-margin nearest-neighbour tensors, one at each class's mean, blended into a metric.
+
+    Each row pulls its nearest rows of the same class in, and pushes other classes one unit
+    beyond them. Distance to a row is measured in its class's tensor, and all tensors are learned
+    together, from a seeded sample that doesn't depend on how the data are chunked.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        Target neighbours of each row.
+    form : {"diagonal", "full"}
+    rho : float or "auto"
+        Sharpness of the blend. "auto" gives the median row a largest weight of 0.7.
+    n_bins : int or None
+        Cut a continuous `y` into this many classes of equal size.
+    shrinkage : float
+        From 0 to 1: the share of each tensor that is replaced by `shrinkage_target_`.
+    standardize : bool or "auto"
+        Whether neighbours are found, and tensors shrunk, in standard scores rather than in the
+        columns' own units. "auto" takes whichever puts more rows next to one of their class.
+        The metric always applies to X as it is.
+    shared : bool
+        Learn one tensor for all classes: a constant metric, the baseline to beat.
+    max_samples : int
+        Size of the sample that the tensors are learned from. The centres use every row.
+    max_iter : int
+    tol : float
+        Stop when |gradient| |parameters| / (1 + loss) is below this.
+    random_state : int, RandomState or None
+    sample_dim : str or None
+        The dimension of xarray input along which samples lie; by default the first.
+
+    Attributes
+    ----------
+    metric_ : BlendedMetric
+    classes_ : ndarray, shape (R,)
+        The label, or the number of the bin, of each centre.
+    bin_edges_ : ndarray, shape (R − 1,), or None
+    shrinkage_target_ : ndarray, shape (D,)
+        A diagonal tensor: a multiple of the identity, in standard scores if `standardize_`.
+    standardize_ : bool
+    n_samples_used_, n_iter_ : int
+    loss_ : float
+        The final loss for each sampled row.
+    converged_ : bool
+        False, with a `ConvergenceWarning`, if `max_iter` came before `tol`.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        form: str = "diagonal",
+        rho: float | str = "auto",
+        n_bins: int | None = None,
+        shrinkage: float = 0.1,
+        standardize: bool | str = "auto",
+        shared: bool = False,
+        max_samples: int = 20_000,
+        max_iter: int = 1000,
+        tol: float = 1e-3,
+        random_state: Any = 0,
+        sample_dim: str | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.form = form
+        self.rho = rho
+        self.n_bins = n_bins
+        self.shrinkage = shrinkage
+        self.standardize = standardize
+        self.shared = shared
+        self.max_samples = max_samples
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.sample_dim = sample_dim
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn `metric_` from X (n, ...) and labels (n,), or with `n_bins` a target (n[, T])."""
+        self._check_arguments()
+        samples = self._fit_samples(X)
+        codes = self._fit_classes(samples, y)
+        rows, bounds = sample_classes(
+            codes, self.max_samples, check_random_state(self.random_state)
+        )
+        self._check_size(len(rows), samples.n_features)
+        self._warn_of_small_classes(np.bincount(codes))
+        points, centers = _gather(samples, rows, np.zeros_like(codes) if self.shared else codes)
+        with one_thread():
+            self.metric_ = blend(centers, self._fit_tensors(points, bounds), self.rho, points)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _check_arguments(self) -> None:
+        arguments.require_count("n_neighbors", self.n_neighbors)
+        arguments.require_choice("form", self.form, "diagonal", "full")
+        arguments.require_rho(self.rho)
+        if self.n_bins is not None:
+            arguments.require_count("n_bins", self.n_bins, least=2)
+        arguments.require_share("shrinkage", self.shrinkage, allow_zero=True)
+        arguments.require_choice("standardize", self.standardize, "auto", True, False)
+        arguments.require_choice("shared", self.shared, True, False)
+        arguments.require_count("max_samples", self.max_samples, least=2)
+        arguments.require_count("max_iter", self.max_iter)
+        arguments.require_share("tol", self.tol, allow_zero=False)
+
+    def _fit_classes(self, samples: Samples, y: Any) -> np.ndarray:
+        if y is None:
+            raise InputError(
+                "LocalLMNN requires y to be passed, but the target y is None. "
+                "Without labels, use LocalCovariance."
+            )
+        (values,) = samples.compute(samples.align(y, "y"))
+        self.bin_edges_: np.ndarray | None = None
+        if self.n_bins is None:
+            self.classes_, codes = encode_labels(values)
+        else:
+            self.bin_edges_, codes = bin_target(values, self.n_bins)
+            self.classes_ = np.arange(len(self.bin_edges_) + 1)
+        if len(self.classes_) == 1:
+            raise InputError(
+                f"y has only 1 class, {self.classes_.tolist()[0]!r}, and LMNN needs another to "
+                "push away. Without labels, use LocalCovariance."
+            )
+        return codes
+
+    def _check_size(self, n_rows: int, n_features: int) -> None:
+        n_classes, full = len(self.classes_), self.form == "full"
+        require_metric_size(n_classes, n_features, full)
+        # Copies of the sample, and L-BFGS's history of the factors.
+        tensor_size = n_features**2 if full else n_features
+        require_memory(
+            (8 + 2 * min(n_classes, 50) * full) * n_rows * n_features
+            + 40 * n_classes * tensor_size,
+            f"Learning {n_classes:,} {self.form} tensors from {n_rows:,} × {n_features:,} values",
+            "Reduce the features with Whitener, lower max_samples, or use form='diagonal'.",
+        )
+
+    def _warn_of_small_classes(self, counts: np.ndarray) -> None:
+        small = self.classes_[counts <= self.n_neighbors].tolist()
+        if small:
+            warnings.warn(
+                f"{len(small)} of {len(counts)} classes, such as {small[0]!r}, have no more than "
+                f"n_neighbors={self.n_neighbors} members, so their tensors rest on little data."
+                + (" If y is continuous, set n_bins." if self.n_bins is None else ""),
+                RiemdaskWarning,
+                stacklevel=3,
+            )
+
+    def _fit_tensors(self, points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        scale = column_scale(points)
+        if self.standardize == "auto":
+            self.standardize_ = _agreement(points / scale, bounds) > _agreement(points, bounds)
+        else:
+            self.standardize_ = bool(self.standardize)
+        scale = scale if self.standardize_ else np.ones_like(scale)
+        fit = fit_margins(
+            points / scale,
+            bounds,
+            n_neighbors=min(self.n_neighbors, max(np.diff(bounds).max() - 1, 1)),
+            full=self.form == "full",
+            shared=self.shared,
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+        self.n_samples_used_, self.n_iter_ = len(points), fit.n_iter
+        self.loss_ = fit.loss / len(points)
+        self.converged_ = bool(fit.residual <= self.tol)
+        if not self.converged_:
+            warnings.warn(
+                f"LocalLMNN stopped after max_iter={self.max_iter} steps with a residual of "
+                f"{fit.residual:.2g}, above tol={self.tol:g}. The metric is valid, but not the "
+                "best one: raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.shrinkage_target_ = fit.isotropic / scale**2
+        return shrink(in_data_units(fit.tensors, scale), self.shrinkage_target_, self.shrinkage)
+
+
+def _agreement(points: np.ndarray, bounds: np.ndarray) -> float:
+    """The share of rows whose nearest neighbour is of their class."""
+    step = 1 + (len(points) - 1) // _ROWS_TO_COMPARE_UNITS
+    classes = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))[::step]
+    return float(np.mean(classes[nearest_rows(points[::step], 1)[:, 0]] == classes))
+
+
+def _gather(samples: Samples, rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The given rows in their order, and the mean of every class, in one pass over the chunks."""
+    chosen = np.zeros(len(codes), bool)
+    chosen[rows] = True
+    counts = np.bincount(codes)
+    pieces, sums = samples.reduce(
+        partial(_pick_and_sum, len(counts)),
+        samples.align(chosen, "sample"),
+        samples.align(codes, "y"),
+        name="class-sample",
+    )
+    return np.concatenate(pieces)[np.searchsorted(np.sort(rows), rows)], sums / counts[:, None]
+
+
+def _pick_and_sum(
+    n_classes: int, block: np.ndarray, chosen: np.ndarray, codes: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    sums = np.zeros((n_classes, block.shape[1]))
+    for code in np.unique(codes):
+        sums[code] = block[codes == code].sum(axis=0)
+    return [block[chosen]], sums
