@@ -53,6 +53,10 @@ class Location:
         return self.url.rpartition("/")[2]
 
     @property
+    def parent(self) -> "Location":
+        return Location(self.url.rpartition("/")[0] or "/")
+
+    @property
     def is_local(self) -> bool:
         return "://" not in self.url
 
@@ -161,10 +165,9 @@ class Location:
 
     @contextlib.contextmanager
     def _draft(self) -> Iterator["Location"]:
-        folder = self.url.rpartition("/")[0]
-        draft = Location(f"{folder}/.{self.name}.{uuid.uuid4().hex[:12]}.draft")
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:12]}.draft"
         if self.is_local:
-            os.makedirs(folder or "/", exist_ok=True)
+            os.makedirs(self.parent.url, exist_ok=True)
         try:
             yield draft
         finally:

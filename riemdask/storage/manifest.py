@@ -1,4 +1,4 @@
-"""A store's root zarr.json: the one file whose arrival commits it, and that vouches for the rest."""
+"""A store's root zarr.json: its arrival commits the store, and it vouches for the rest."""
 
 import json
 from dataclasses import dataclass

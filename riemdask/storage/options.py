@@ -3,8 +3,17 @@
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from riemdask.errors import InputError
 from riemdask.storage.location import Location, Where
 
 
@@ -99,6 +108,18 @@ class InputOptions(BaseModel):
 
         changes = {role: list(map(found, getattr(self, role))) for role in ("label", "target")}
         return self.model_copy(update={role: names for role, names in changes.items() if names})
+
+
+def parse_options(values: dict[str, Any]) -> InputOptions:
+    try:
+        return InputOptions(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0]) if first["loc"] else "decimal"
+        if first["type"] == "extra_forbidden":
+            known = ", ".join(InputOptions.model_fields)
+            raise InputError(f"There is no option {name!r}. The options are {known}.") from None
+        raise InputError(f"Option {name}: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
 def _may_be_file(name: str) -> bool:

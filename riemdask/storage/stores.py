@@ -57,7 +57,7 @@ def write_store(
         ]
         return Manifest(kind, slot, attrs, entries)
 
-    replace_store(store, variables, write)
+    replace_store(store, kind, variables, write)
 
 
 def open_store(where: Where, kind: str | None = None, *, lazy: bool = True) -> xr.Dataset:

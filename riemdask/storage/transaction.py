@@ -21,9 +21,11 @@ from riemdask.storage.manifest import (
 )
 
 
-def replace_store(store: Location, names: Iterable[str], write: Callable[[int], Manifest]) -> None:
+def replace_store(
+    store: Location, kind: str, names: Iterable[str], write: Callable[[int], Manifest]
+) -> None:
     """Commit `write(slot)`, which puts the chunks of the arrays `names` in the free slot."""
-    require_replaceable(store)
+    require_replaceable(store, kind)
     with _claimed(store, names) as require_claim:
         earlier = read_manifest(store)
         manifest = write(0 if earlier is None else 1 - earlier.slot)
@@ -45,13 +47,16 @@ def remove_store(where: Where) -> None:
             (store / ROOT).remove()
 
 
-def require_replaceable(store: Location) -> None:
-    """Refuse a path that holds anything but a store of ours."""
+def require_replaceable(store: Location, kind: str | None = None) -> None:
+    """Refuse a path that holds anything but a store of ours, of this `kind` if one is given."""
     advice = "It was left alone: choose another path, or delete it yourself."
     try:
-        ours = read_manifest(store) is not None or (store / CLAIM).exists()
+        earlier = read_manifest(store)
     except StoreError as error:
         raise type(error)(f"{error} {advice}") from None
+    if earlier and kind not in (None, earlier.kind):
+        raise StoreError(f"{store} holds a {earlier.kind}, not a {kind}. {advice}")
+    ours = earlier is not None or (store / CLAIM).exists()
     leftovers = all(name.startswith((LOCK, f".{CLAIM}")) for name in store.children())
     if not ours and (store.is_file() or not leftovers):
         raise NotOurStore(f"{store} exists, and is not a store that riemdask wrote. {advice}")

@@ -1,0 +1,10 @@
+"""Any supported files as one lazy Dataset.
+
+`formats` tells what a file is. Tables (`text`, `typed`) arrive as batches of cells, which `tables`
+turns into numbers; arrays (`binary`, `labelled`) arrive as variables, from which `arrays` picks.
+`dataset` joins the parts.
+"""
+
+from riemdask.storage.readers.dataset import open_dataset, read_input
+
+__all__ = ["open_dataset", "read_input"]

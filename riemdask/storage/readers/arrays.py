@@ -1,0 +1,195 @@
+"""Pick the samples, labels, targets and identifiers from a file's arrays."""
+
+import math
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from riemdask.chunked.layout import label_array
+from riemdask.errors import InputError
+from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.columns import canonical, choose, find_name
+from riemdask.storage.readers.parts import Part, Table, require_feature_count
+from riemdask.storage.readers.spool import row_chunks, take_columns
+from riemdask.storage.readers.typed import variables_as_table
+from riemdask.storage.readers.wording import listed, option
+
+_INHERITED = ("image_shape", "label_name", "id_name", "target_names", "dropped_rows")
+
+
+def as_table(dataset: xr.Dataset, source: str, options: InputOptions) -> Table | None:
+    """Several variables along one dimension, and none larger, are the columns of a table."""
+    dims = {variable.dims for variable in dataset.data_vars.values() if variable.ndim}
+    if options.variable or len(dataset.data_vars) < 2 or len(dims) != 1 or len(*dims) != 1:
+        return None
+    ((dim,),) = dims
+    table = variables_as_table(dataset, dim, source)
+    for name in table.names:
+        table.notes.extend(_absent_chunks(dataset, name, None))
+    return table
+
+
+def read_arrays(
+    dataset: xr.Dataset, source: str, options: InputOptions, roles: dict[str, list[str]]
+) -> Part:
+    array = _samples(dataset, source, options)
+    dim = options.sample_dim or ("sample" if "sample" in array.dims else array.dims[0])
+    if dim not in array.dims:
+        raise InputError(f"{array.name} in {source} has no dimension {dim!r}: it has {array.dims}.")
+    ours = "checked" in dataset.encoding
+    inherits = ours or "riemdask_format" in dataset.attrs
+    attrs = {key: dataset.attrs[key] for key in _INHERITED if inherits and key in dataset.attrs}
+    notes = list(dataset.encoding.get("notes", dataset.attrs.get("notes", []) if ours else []))
+    notes += _absent_chunks(dataset, array.name, array.dims.index(dim))
+    array = array.transpose(dim, ...)
+    shape = array.shape[1:]
+    if len(shape) > 1:
+        attrs["image_shape"] = list(shape)
+    if not options.columns:
+        require_feature_count(math.prod(shape), source)
+    X = _whole_rows(array.data)
+    labelled = array.ndim == 2 and array.dims[1] in array.indexes
+    features = label_array(array.indexes[array.dims[1]]) if labelled else None
+    part = Part(source, X, features, lambda row: f"row {row} (counting from 0) of {source}")
+    part.attrs, part.notes = attrs, notes
+    part.checked = ours and not options.missing_values
+
+    in_columns = {}
+    for role, selectors in roles.items():
+        default = {"id": str(dim)}.get(role, role)
+        found = [_variable(dataset, name, array.name) for name in selectors or [default]]
+        variables = [variable for variable in found if variable is not None]
+        if len(variables) == len(found) and (selectors or dim in variables[0].dims):
+            _add_variables(part, role, variables, dim, named=bool(selectors))
+            if role != "id":
+                part.notes += [n for v in variables for n in _absent_chunks(dataset, v.name, None)]
+        elif selectors:
+            in_columns[role] = selectors
+    if in_columns or options.columns or options.drop:
+        _choose_columns(part, dataset, options, in_columns)
+    return part
+
+
+def one_array(dataset: xr.Dataset, source: str, role: str) -> np.ndarray:
+    """The content of a file that holds nothing but labels or targets."""
+    if len(dataset.data_vars) != 1:
+        raise InputError(f"{source} must hold one array to be the {role}, not {list(dataset)}.")
+    (array,) = dataset.data_vars.values()
+    return _role_values(array.compute(scheduler="synchronous"), role, source)
+
+
+def _samples(dataset: xr.Dataset, source: str, options: InputOptions) -> xr.DataArray:
+    names = list(map(str, dataset.data_vars))
+    if options.variable:
+        names = [names[find_name(options.variable, names, source, "variable")]]
+    tables = [name for name in names if dataset[name].ndim > 1]
+    tables = [name for name in tables if canonical(name) == "x"] or tables
+    if len(tables) > 1:
+        raise InputError(
+            f"{source} has several arrays that could be the samples: {listed(map(repr, tables))}. "
+            f"Choose one with {option('variable')}."
+        )
+    if not tables:
+        shapes = listed(f"shape {dataset[name].shape}" for name in names) or "nothing to read"
+        raise InputError(
+            " ".join(
+                [
+                    f"{source} has no array of (samples, features): it has {shapes}.",
+                    f"If it holds labels, give it as {option('label')}." * bool(names),
+                    *dataset.encoding.get("notes", []),
+                ]
+            ).strip()
+        )
+    array = dataset[tables[0]]
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{source} must hold real numbers, but {array.name} is {array.dtype}.")
+    if not array.size:
+        raise InputError(f"{source} has no rows or no features: its shape is {array.shape}.")
+    return array
+
+
+def _absent_chunks(dataset: xr.Dataset, name: Any, axis: int | None) -> list[str]:
+    check = dataset.encoding.get("absent_chunks")
+    return check(name, axis) if check else []
+
+
+def _whole_rows(array: da.Array) -> da.Array:
+    if any(len(sizes) > 1 for sizes in array.chunks[1:]):
+        array = array.rechunk(row_chunks(array.shape))
+    return array.reshape(len(array), -1) if array.ndim > 2 else array
+
+
+def _variable(dataset: xr.Dataset, name: str, samples: Any) -> xr.DataArray | None:
+    names = [key for key in dataset.variables if key != samples]
+    matches = [key for key in names if key == name]
+    matches = matches or [key for key in names if canonical(str(key)) == canonical(name)]
+    return dataset[matches[0]] if matches else None
+
+
+def _add_variables(
+    part: Part, role: str, variables: list[xr.DataArray], dim: Any, named: bool
+) -> None:
+    if role != "target" and len(variables) > 1:
+        raise InputError(f"The {role} must be one variable.")
+    columns, names = [], []
+    for variable in variables:
+        variable = variable.transpose(dim, ...) if dim in variable.dims else variable
+        if variable.shape[:1] != part.X.shape[:1]:
+            raise InputError(
+                f"{variable.name} in {part.source} has shape {variable.shape}, so it can't be the "
+                f"{role} of {len(part.X):,} rows."
+            )
+        columns.append(_role_values(variable, role, part.source))
+        if variable.ndim == 2 and variable.shape[1] > 1:
+            names += map(str, variable[variable.dims[1]].values)
+        else:
+            names.append(str(variable.name))
+    part.roles[role] = da.concatenate(columns, axis=1) if len(columns) > 1 else columns[0]
+    key, value = ("target_names", names) if role == "target" else (f"{role}_name", names[0])
+    if key not in part.attrs or (named and names != [role]):
+        part.attrs[key] = value
+
+
+def _role_values(variable: xr.DataArray, role: str, source: str) -> Any:
+    """Targets as (n, outputs) numbers; labels and identifiers as (n,), with text as objects."""
+    values = variable.data if variable.chunks else variable.values
+    if role == "target":
+        if values.dtype.kind not in "biuf" or values.ndim > 2:
+            raise InputError(f"The target in {source} must be numbers, a row for each sample.")
+        return values[:, None] if values.ndim == 1 else values
+    if math.prod(values.shape[1:]) != 1:
+        raise InputError(
+            f"The {role} in {source} has shape {values.shape}, not one value for each row."
+        )
+    values = values.ravel() if values.ndim > 1 else values
+    if values.dtype.kind == "S":
+        values = values.astype(f"U{values.dtype.itemsize}")
+    return values.astype(object) if values.dtype.kind in "UT" else values
+
+
+def _choose_columns(
+    part: Part, dataset: xr.Dataset, options: InputOptions, roles: dict[str, list[str]]
+) -> None:
+    width = part.X.shape[1]
+    names = [""] * width if part.features is None else list(map(str, part.features))
+    try:
+        choice = choose(names, part.source, options, roles)
+    except InputError as error:
+        others = f" Its variables are {listed(map(repr, dataset.variables))}."
+        raise InputError(f"{error}{others * (bool(roles) and len(dataset) > 1)}") from None
+    if not choice.candidates:
+        raise InputError(f"{part.source} has no column left to use as a feature.")
+    require_feature_count(len(choice.candidates), part.source)
+    for role, columns in choice.roles.items():
+        spelled = [names[at] or f"column {at + 1}" for at in columns]
+        values = take_columns(part.X, columns)
+        part.roles[role] = values if role == "target" else values[:, 0]
+        part.attrs |= (
+            {"target_names": spelled} if role == "target" else {f"{role}_name": spelled[0]}
+        )
+    if choice.candidates != list(range(width)):
+        part.attrs.pop("image_shape", None)
+    part.X = take_columns(part.X, choice.candidates)
+    part.features = None if part.features is None else part.features[choice.candidates]

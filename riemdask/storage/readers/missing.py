@@ -1,0 +1,108 @@
+"""Missing and infinite values: refuse them with their place, drop their rows, or keep NaN."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from riemdask.chunked.blocks import map_blocks
+from riemdask.errors import InputError
+from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.numbers import sentinels
+from riemdask.storage.readers.parts import Part
+from riemdask.storage.readers.wording import INCOMPLETE_ROWS, counted, listed
+
+_ROWS_NAMED = 5
+
+
+def guarded(
+    values: Any, name: str, labels: Any, place: Callable[[int], str], options: InputOptions
+) -> Any:
+    """`values` with the user's missing values as NaN, each chunk checked as it is computed."""
+    marks = sentinels(options) if name in ("X", "target") else []
+    if values.dtype.kind != "f" and not (marks and values.dtype.kind in "iu"):
+        return values
+    allow_nan = options.missing == "drop" or (options.missing == "keep" and name in ("X", "target"))
+    check = partial(_check, name, labels, place, marks, allow_nan)
+    if not isinstance(values, da.Array):
+        return check(values, first_row=0)
+    values = values.rechunk({1: -1}) if values.ndim == 2 else values
+    width = values.shape[1] if values.ndim == 2 else None
+    dtype = values.dtype if values.dtype.kind == "f" else float
+    return map_blocks(check, [values], name="check", width=width, dtype=dtype, offset=True)
+
+
+def drop_incomplete(part: Part, scheduler: str | None) -> None:
+    """Remove the rows that lack a feature, label, target or identifier, and say how many."""
+    incomplete = np.zeros(len(part.X), bool) if part.gaps is None else part.gaps.copy()
+    for values in (part.X, *part.roles.values()):
+        if isinstance(values, da.Array):
+            gaps = map_blocks(_gaps, [values], name="find-gaps", width=None, dtype=bool)
+            incomplete |= gaps.compute(scheduler=scheduler)
+        else:
+            incomplete |= _gaps(values)
+    dropped = np.flatnonzero(incomplete)
+    if len(dropped) == len(incomplete):
+        raise InputError(
+            f"Every row of {part.source} has a missing value. Leave out the sparsest columns."
+        )
+    if not len(dropped):
+        return
+    places = listed(map(part.place, dropped[:_ROWS_NAMED]))
+    part.notes.append(
+        f"Dropped {counted(len(dropped), 'incomplete row')} of {len(incomplete):,}: {places}"
+        f"{' and others' * (len(dropped) > _ROWS_NAMED)}."
+    )
+    part.attrs["dropped_rows"] = part.attrs.get("dropped_rows", 0) + len(dropped)
+    part.X = _keep_rows(part.X, ~incomplete)
+    part.roles = {role: _keep_rows(values, ~incomplete) for role, values in part.roles.items()}
+
+
+def _check(
+    name: str,
+    labels: Any,
+    place: Callable[[int], str],
+    marks: list[float],
+    allow_nan: bool,
+    block: np.ndarray,
+    first_row: int,
+) -> np.ndarray:
+    if marks:
+        comparable = np.array(marks, block.dtype if block.dtype.kind == "f" else float)
+        block = np.where(np.isin(block, comparable), np.nan, block)
+    bad = np.isinf(block) if allow_nan else ~np.isfinite(block)
+    if bad.any():
+        index = np.unravel_index(bad.argmax(), bad.shape)
+        column = f", column {index[-1] if labels is None else labels[index[-1]]!s}" * (name == "X")
+        where = f"{place(first_row + int(index[0]))}{column}"
+        if np.isinf(block[index]):
+            raise InputError(f"{name} contains infinity in {where}.")
+        raise InputError(f"{name} contains NaN in {where}. {INCOMPLETE_ROWS}")
+    return block
+
+
+def _gaps(block: np.ndarray) -> np.ndarray:
+    return pd.isna(block).reshape(len(block), -1).any(axis=1)
+
+
+def _keep_rows(values: Any, keep: np.ndarray) -> Any:
+    if not isinstance(values, da.Array):
+        return values[keep]
+    sizes = values.chunks[0]
+    kept = np.add.reduceat(keep, np.cumsum((0, *sizes[:-1])), dtype=np.int64).tolist()
+    mask = da.from_array(keep, (sizes,), name=False)
+    axes = tuple(range(values.ndim))
+    return da.blockwise(
+        np.compress,
+        axes,
+        mask,
+        (0,),
+        values,
+        axes,
+        axis=0,
+        adjust_chunks={0: tuple(kept)},
+        dtype=values.dtype,
+    )

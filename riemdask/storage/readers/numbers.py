@@ -1,0 +1,180 @@
+"""Cells as numbers, in the notation that their file uses."""
+
+import contextlib
+import re
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.parts import UNDECODED
+from riemdask.storage.readers.wording import option, quoted, undecodable
+
+MISSING_WORDS = ("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan")
+MISSING_WORDS += ("NULL", "null", "None")
+
+# These patterns are read by both Python's `re` and Arrow's RE2.
+_SPACE = "[ '’\u00a0\u202f\u2009]"
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_SIGN = "[+−-]?"
+_ORNAMENT = f"[ \u00a0+−–$€£¥₹%‰°<>≤≥~*()='\"{UNDECODED}-]{{0,4}}"
+_GROUPED = rf"\d{{1,3}}(?:(?:[.,{UNDECODED}]|{_SPACE})\d{{3}})+"
+_NUMBER_LIKE = (
+    rf"^{_ORNAMENT}(?:(?:\d+|{_GROUPED})(?:[.,]\d*)?|[.,]\d+|[iI]nf(?:inity)?)"
+    rf"{_EXPONENT}{_ORNAMENT}$"
+)
+_OTHER_MARK = {".": ",", ",": "."}
+_SAMPLE_ROWS = 2000
+
+looks_like_number = re.compile(_NUMBER_LIKE).match
+
+
+class Cell(IntEnum):
+    NUMBER = 0
+    MISSING = 1
+    UNCLEAR = 2  # meant as a number, but not one that can be used: 1,234 or 12% or inf
+    WORD = 3
+
+
+class Notation:
+    """One file's decimal and thousands marks: as given, or from cells that leave no doubt."""
+
+    def __init__(self, options: InputOptions, delimiter: str | None) -> None:
+        self.decimal = options.decimal or _OTHER_MARK.get(options.thousands or "")
+        self.thousands: str | None = options.thousands
+        self._options = options
+        self._delimiter = delimiter
+        self._missing = pa.array([*MISSING_WORDS, *options.missing_values])
+        self._sentinels = sentinels(options)
+
+    def learn(self, columns: list[pa.Array]) -> None:
+        """Settle the decimal mark, if it is open and these columns of text show it."""
+        if self.decimal is not None:
+            return
+        votes = {".": 0, ",": 0}
+        doubtful = self._delimiter == ";"
+        points = False
+        for column in columns:
+            if not _has_marks(column):
+                continue
+            marked = column.filter(_matches(column, "[.,]"))[:_SAMPLE_ROWS]
+            if 2 * _count(column[:_SAMPLE_ROWS], _NUMBER_LIKE) < _count(column[:_SAMPLE_ROWS], "."):
+                continue
+            for mark, other in _OTHER_MARK.items():
+                either = _count(marked, rf"^{_SIGN}[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+                whole = rf"(?:\d*|\d{{1,3}}(?:(?:[{other}]|{_SPACE})\d{{3}})+)"
+                votes[mark] += _count(marked, rf"^{_SIGN}{whole}[{mark}]\d+{_EXPONENT}$") - either
+                votes[mark] += _count(marked, rf"^{_SIGN}\d{{1,3}}(?:[{other}]\d{{3}}){{2,}}$")
+                if either and mark == ".":
+                    points = True
+                    # 987 beside 1.234 is what grouped thousands look like.
+                    doubtful |= _count(column, r"^-?\d{3}$") > 0
+            if max(votes.values()) > _SAMPLE_ROWS:
+                break
+        if any(votes.values()):
+            self.decimal = max(votes, key=votes.__getitem__)
+        elif points and not doubtful:
+            self.decimal = "."
+
+    def parse(self, cells: pa.Array, likely_clean: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The value (NaN where there is none) and the `Cell` kind of each cell."""
+        kinds = np.zeros(len(cells), np.int8)
+        if pa.types.is_string(cells.type):
+            cells = pc.if_else(pc.is_in(cells, self._missing), None, cells)
+            values = self._plain(cells) if likely_clean else None
+            if values is None:
+                values = self._one_by_one(cells, kinds)
+        else:
+            values = _floats(cells)
+        if self._sentinels:
+            values = np.where(np.isin(values, self._sentinels), np.nan, values)
+        kinds[np.isnan(values) & (kinds == Cell.NUMBER)] = Cell.MISSING
+        kinds[np.isinf(values)] = Cell.UNCLEAR
+        return values, kinds
+
+    def objection(self, cell: str) -> str:
+        """Why this cell of a numeric column can't be used, and what to do about it."""
+        shown = quoted(cell)
+        if UNDECODED in cell:
+            return f"{shown} {undecodable(self._options.encoding)}"
+        if re.fullmatch(rf"{_SIGN}[1-9]\d{{0,2}}[.,]\d{{3}}", cell):
+            return (
+                f"{shown} is ambiguous: its mark may be a decimal mark or group thousands. "
+                f"Set {option('decimal')} or {option('thousands')}."
+            )
+        if re.fullmatch(rf"{_SIGN}(inf(inity)?|[\d.]+e\+?\d{{3,}})", cell, re.IGNORECASE):
+            return (
+                f"{shown} is infinite. If it means 'missing', add it to {option('missing_values')}."
+            )
+        if re.fullmatch(rf"{_SIGN}[\d.,]*\d{_EXPONENT}", cell) and self.decimal:
+            return (
+                f"{shown} is not a number with this file's decimal mark, {self.decimal!r}. "
+                f"Mend the cell, or set {option('decimal')} and {option('thousands')}."
+            )
+        if looks_like_number(cell):
+            return (
+                f"{shown} is not a plain number. Save the column without signs for units or "
+                f"currency, or leave it out with {option('drop')}."
+            )
+        return (
+            f"{shown} is not a number. Mend the cell, add it to {option('missing_values')}, or "
+            f"leave out its column with {option('drop')} or its row with {option('skip_rows')}."
+        )
+
+    def _plain(self, cells: pa.Array) -> np.ndarray | None:
+        """All the values at once, if every cell is a number without groups or is missing."""
+        if self.decimal != "." and _has_marks(cells, "." if self.decimal else ".,"):
+            return None
+        with contextlib.suppress(pa.ArrowInvalid):
+            return _floats(pc.replace_substring(cells, ",", ".") if self.decimal == "," else cells)
+        return None
+
+    def _one_by_one(self, cells: pa.Array, kinds: np.ndarray) -> np.ndarray:
+        mark = self.decimal
+        other = _OTHER_MARK.get(mark or "", "")
+        fraction = rf"(?:[{mark}]\d*)?" if mark else ""
+        forms = [rf"\d+{fraction}", rf"\d{{1,3}}(?:{_SPACE}\d{{3}})+{fraction}"]
+        if mark:
+            forms.append(rf"[{mark}]\d+")
+            grouped = rf"[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+"
+            # 1,234 alone may be a slip among decimal points; 1,234.5 and 1,234,567 can't be.
+            proof = rf"^{_SIGN}{grouped}(?:[{mark}]\d+|[{other}]\d{{3}})$"
+            if self.thousands is None and _count(cells, proof):
+                self.thousands = other
+            if self.thousands:
+                forms.append(grouped + fraction)
+        valid = _matches(cells, rf"^{_SIGN}(?:{'|'.join(forms)}){_EXPONENT}$")
+        rest = np.flatnonzero(~valid.fill_null(True).to_numpy(zero_copy_only=False))
+        meant = _matches(cells.take(rest), _NUMBER_LIKE).to_numpy(zero_copy_only=False)
+        kinds[rest] = np.where(meant, Cell.UNCLEAR, Cell.WORD)
+        digits = pc.replace_substring_regex(
+            pc.if_else(valid, cells, None), f"{_SPACE[:-1]}{other}]", ""
+        )
+        return _floats(pc.replace_substring(pc.replace_substring(digits, "−", "-"), ",", "."))
+
+
+def sentinels(options: InputOptions) -> list[float]:
+    """Those of the user's missing values that are numbers, however a file spells them."""
+    numbers = []
+    for word in options.missing_values:
+        with contextlib.suppress(ValueError):
+            numbers.append(float(word.replace(",", ".") if options.decimal == "," else word))
+    return numbers
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _has_marks(cells: pa.Array, marks: str = ".,") -> bool:
+    return any(pc.any(pc.match_substring(cells, mark)).as_py() for mark in marks)
+
+
+def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, pattern)
+
+
+def _count(cells: pa.Array, pattern: str) -> int:
+    return _matches(cells, pattern).true_count

@@ -1,0 +1,114 @@
+"""What the readers hand on: a file's cells as a `Table`, and chosen columns as a `Part`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+
+from riemdask.errors import InputError
+from riemdask.storage.readers.wording import option
+
+MAX_FEATURES = 100_000
+BATCH_CELLS = 1_000_000
+# What decoding leaves in place of a byte that isn't text in the stated encoding.
+UNDECODED = "\ufffd"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a table.
+
+    Attributes
+    ----------
+    columns : list of pyarrow.Array
+        Each holds text without nulls, or numbers.
+    rows : ndarray, shape (n,)
+        Their numbers as an editor or a spreadsheet shows them.
+    widths : ndarray, shape (n,), or None
+        How many cells each row really had, in a format where rows can end early.
+    """
+
+    columns: list[pa.Array]
+    rows: np.ndarray
+    widths: np.ndarray | None = None
+
+    def where(self, keep: np.ndarray) -> "Batch":
+        if keep.all():
+            return self
+        mask = pa.array(keep)
+        widths = None if self.widths is None else self.widths[keep]
+        return Batch([column.filter(mask) for column in self.columns], self.rows[keep], widths)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose body has not been read yet.
+
+    Attributes
+    ----------
+    names : list of str
+        One for each column; empty where a column has none.
+    index : int or None
+        The column that the file itself marks as the rows' labels.
+    has_blank_rows : bool
+        Whether a row with nothing in it is layout, rather than a sample with every value missing.
+    """
+
+    source: str
+    names: list[str]
+    batches: Callable[[], Iterator[Batch]]
+    index: int | None = None
+    delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)
+    has_blank_rows: bool = True
+
+
+@dataclass
+class Part:
+    """The rows of one or more files.
+
+    Attributes
+    ----------
+    X : dask.array.Array, shape (n, D)
+    features : ndarray, shape (D,), or None
+    roles : dict
+        The "label", "target" and "id" that were found, each with one entry for each row.
+    gaps : ndarray of bool, shape (n,), or None
+        Rows whose label or identifier is missing.
+    place : callable
+        Words for the row at a position, such as "row 7 of a.csv".
+    checked : bool
+        Whether missing and infinite values were looked for already.
+    """
+
+    source: str
+    X: da.Array
+    features: np.ndarray | None
+    place: Callable[[int], str]
+    roles: dict[str, Any] = field(default_factory=dict)
+    attrs: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    gaps: np.ndarray | None = None
+    checked: bool = False
+
+
+def require_feature_count(count: int, source: str) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(
+            f"{source} has {count:,} features, and the limit is {MAX_FEATURES:,}: their covariance "
+            f"matrix alone would need {8 * count**2 / 1e9:,.0f} GB. Each row must be one sample; "
+            f"choose fewer features with {option('columns')}."
+        )
+
+
+def stack(arrays: list[Any], what: str) -> Any:
+    """The rows of several files as one array, lazy if any of them is."""
+    if len({(array.dtype.kind in "biuf", array.shape[1:]) for array in arrays}) > 1:
+        raise InputError(f"The files' {what}s differ in kind: text and numbers, or their count.")
+    if len(arrays) == 1:
+        return arrays[0]
+    lazy = any(isinstance(array, da.Array) for array in arrays)
+    return da.concatenate(arrays) if lazy else np.concatenate(arrays)

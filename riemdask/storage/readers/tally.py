@@ -1,0 +1,98 @@
+"""What each column of a table turned out to hold, and where it first went wrong."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riemdask.storage.readers.numbers import Cell, Notation
+from riemdask.storage.readers.parts import Batch, Table
+from riemdask.storage.readers.rows import is_text
+from riemdask.storage.readers.wording import INCOMPLETE_ROWS, option, quoted
+
+_SURELY_NUMERIC = 1000
+
+
+@dataclass(frozen=True, order=True)
+class Fault:
+    """`position` counts rows over all the files, so that the first fault can be reported."""
+
+    position: int
+    message: str = field(compare=False)
+
+
+class Tally:
+    """Counts of each kind of cell in some columns, over all batches of all files."""
+
+    def __init__(self, n_columns: int) -> None:
+        self.n_rows = 0
+        self.counts = np.zeros((len(Cell), n_columns), np.int64)
+        self.words: dict[int, list[str]] = {}
+        self.unusable: dict[int, Fault] = {}
+        self.missing: dict[int, Fault] = {}
+
+    def read(
+        self, batch: Batch, positions: list[int | None], table: Table, notation: Notation
+    ) -> np.ndarray:
+        """The values, (rows, columns), of the batch's columns at `positions`; None is absent."""
+        n_rows = len(batch.rows)
+        values = np.full((len(positions), n_rows), np.nan)
+        kinds = np.full(values.shape, Cell.MISSING, np.int8)
+        columns = {k: batch.columns[at] for k, at in enumerate(positions) if at is not None}
+        notation.learn([column for column in columns.values() if is_text(column)])
+        # Columns that are alike are parsed as one array, since a table can be very wide.
+        groups: dict[tuple[pa.DataType, bool], list[int]] = {}
+        for k, column in columns.items():
+            clean = k not in self.unusable and not _starts_with_a_letter(column)
+            groups.setdefault((column.type, clean), []).append(k)
+        for (_, clean), group in groups.items():
+            parsed = notation.parse(pa.concat_arrays([columns[k] for k in group]), clean)
+            values[group], kinds[group] = (array.reshape(-1, n_rows) for array in parsed)
+        self.counts += np.array([np.count_nonzero(kinds == kind, axis=1) for kind in Cell])
+        for k in np.flatnonzero(kinds.any(axis=1)).tolist():
+            if (at := positions[k]) is not None:
+                self._note_faults(k, kinds[k], batch, at, table, notation)
+        self.n_rows += n_rows
+        return values.T
+
+    def is_numeric(self, k: int) -> bool:
+        """Mostly numbers; or numbers and one word, which then stands in for missing ones."""
+        numbers = self.counts[Cell.NUMBER, k] + self.counts[Cell.UNCLEAR, k]
+        return numbers > 0 and (numbers >= self.counts[Cell.WORD, k] or len(self.words[k]) == 1)
+
+    def is_surely_numeric(self, k: int) -> bool:
+        """Whether a fault in the column can be reported without reading on."""
+        return self.counts[Cell.NUMBER, k] >= max(_SURELY_NUMERIC, 10 * self.counts[Cell.WORD, k])
+
+    def _note_faults(
+        self, k: int, kinds: np.ndarray, batch: Batch, at: int, table: Table, notation: Notation
+    ) -> None:
+        column = batch.columns[at]
+
+        def note(faults: dict[int, Fault], row: int, what: str) -> None:
+            name = quoted(table.names[at]) if table.names[at] else at + 1
+            place = f"{table.source}, row {batch.rows[row]}, column {name}"
+            fault = Fault(self.n_rows + row, f"{place}: {what}")
+            faults[k] = min(faults.get(k, fault), fault)
+
+        if (bad := np.flatnonzero(kinds >= Cell.UNCLEAR)).size:
+            note(self.unusable, bad[0], notation.objection(str(column[bad[0]].as_py())))
+        if batch.widths is not None and (short := np.flatnonzero(batch.widths <= at)).size:
+            note(
+                self.unusable,
+                short[0],
+                f"the row ends after {batch.widths[short[0]]} of {len(table.names)} cells. The "
+                f"file may be cut short; if the row is a note, use {option('skip_rows')}.",
+            )
+        if (gaps := np.flatnonzero(kinds == Cell.MISSING)).size:
+            cell = column[gaps[0]].as_py()
+            what = "the cell is empty" if cell in ("", None) else f"{cell!r} is a missing value"
+            note(self.missing, gaps[0], f"{what}. {INCOMPLETE_ROWS}")
+        if len(self.words.setdefault(k, [])) < 2 and (kinds == Cell.WORD).any():
+            found = pc.unique(column.filter(pa.array(kinds == Cell.WORD)))[:2].to_pylist()
+            self.words[k] = list(dict.fromkeys(self.words[k] + found))
+
+
+def _starts_with_a_letter(column: pa.Array) -> bool:
+    return is_text(column) and column[0].as_py()[:1].isalpha()
