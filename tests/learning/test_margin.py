@@ -1,0 +1,104 @@
+"""The loss against its definition, and the solver against the loss over all pairs."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from sklearn.neighbors import NearestNeighbors
+
+from riemdask.learning.margin import solver
+from riemdask.learning.margin.loss import Loss, Problem, prior_weight
+from riemdask.learning.margin.neighbors import find_impostors, nearest_rows, target_neighbors
+
+BOUNDS = np.array([0, 14, 15, 30])
+CLASSES = np.repeat(np.arange(3), np.diff(BOUNDS))
+forms = pytest.mark.parametrize("full", [False, True])
+
+
+def small_problem(full, n_tensors=3):
+    random = np.random.default_rng(1)
+    points = random.normal(size=(30, 3)) + CLASSES[:, None] * [1, 0, 0]
+    prior = np.diag([1.0, 2, 3]) + 0.3 if full else np.array([1.0, 2, 3])
+    problem = Problem(points, BOUNDS, target_neighbors(points, BOUNDS, 2), prior)
+    return problem, random.normal(size=(n_tensors, *prior.shape))
+
+
+def all_pairs(problem, factors):
+    each = problem.for_each_class(factors)
+    return find_impostors(problem.points, BOUNDS, each, np.full(30, 1e9), 1, 10**6)
+
+
+def square(array):
+    return np.diag(array) if array.ndim == 1 else array
+
+
+@forms
+def test_the_loss_is_its_definition(full):
+    problem, factors = small_problem(full)
+    tensors = [square(factor) @ square(factor).T for factor in factors]
+
+    def distance(i, j):
+        gap = problem.points[i] - problem.points[j]
+        return gap @ tensors[CLASSES[j]] @ gap
+
+    expected = 0.0
+    for i, neighbors in enumerate(problem.neighbors):
+        for j in neighbors:
+            expected += distance(i, j)
+            for other in np.flatnonzero(CLASSES[i] != CLASSES):
+                excess = max(1 + distance(i, j) - distance(i, other), 0)
+                expected += 2 * (excess**2 if excess < 0.5 else excess - 0.25)
+    for tensor in tensors:
+        relative = square(problem.prior) @ tensor
+        expected += prior_weight(30) * (np.trace(relative) - np.log(np.linalg.det(relative)) - 3)
+    assert Loss(problem, all_pairs(problem, factors), 2)(factors)[0] == pytest.approx(expected)
+
+
+@forms
+@pytest.mark.parametrize("n_tensors", [3, 1])
+def test_the_gradient_matches_differences(full, n_tensors):
+    problem, factors = small_problem(full, n_tensors)
+    loss = Loss(problem, all_pairs(problem, factors), 2)
+    steps = 1e-6 * np.eye(factors.size).reshape(-1, *factors.shape)
+    differences = [(loss(factors + step)[0] - loss(factors - step)[0]) / 2e-6 for step in steps]
+    assert_allclose(loss(factors)[1].ravel(), differences, rtol=1e-5, atol=1e-5)
+
+
+@forms
+def test_the_working_set_reaches_the_minimum_over_all_pairs(full):
+    problem, factors = small_problem(full)
+    loss = Loss(problem, all_pairs(problem, factors), 1)
+    best = minimize(lambda x: loss(x.reshape(factors.shape))[0], factors.ravel(), method="BFGS")
+    start = np.stack([np.eye(3) if full else np.ones(3)] * 3)
+    found, value, residual, _ = solver._descend(problem, start, 1000, 1e-5)
+    assert residual <= 1e-5
+    assert value == pytest.approx(loss(found)[0], rel=1e-12)
+    assert value == pytest.approx(best.fun, rel=1e-7)
+
+
+def test_groups_keep_exactly_the_pairs_that_are_equal_modulo_their_number():
+    problem, factors = small_problem(False)
+    arguments = problem.points, BOUNDS, factors, np.full(30, 1e9)
+    for every, kept in zip(
+        all_pairs(problem, factors), find_impostors(*arguments, 4, 10**6), strict=True
+    ):
+        assert_array_equal(np.sort(kept), every[every // 30 % 4 == every % 30 % 4])
+    assert find_impostors(*arguments, 1, 50) is None
+
+
+def test_thinned_impostors_give_nearly_the_same_tensors(monkeypatch):
+    points = np.random.default_rng(0).normal(size=(1200, 6))
+    points[600:, 0] += 3
+    settings = {"n_neighbors": 3, "full": False, "shared": True, "max_iter": 500, "tol": 1e-3}
+    exact = solver.fit_margins(points, np.array([0, 600, 1200]), **settings)
+    monkeypatch.setattr(solver, "_PAIR_LIMIT", 2000)
+    thinned = solver.fit_margins(points, np.array([0, 600, 1200]), **settings)
+    assert thinned.loss != exact.loss
+    assert_allclose(thinned.tensors, exact.tensors, rtol=0.25)
+
+
+def test_nearest_rows_across_blocks():
+    points = np.random.default_rng(0).normal(size=(700, 4)) + 1e8
+    expected = NearestNeighbors(n_neighbors=3, algorithm="kd_tree").fit(points).kneighbors()[1]
+    assert_array_equal(nearest_rows(points, 3), expected)
+    assert_array_equal(nearest_rows(points[:2], 3), [[1, 0, 0], [0, 1, 1]])
