@@ -1,0 +1,223 @@
+"""Metrics and fitted estimators as zarr stores: public names, JSON and arrays, and no pickle.
+
+A value is stored as plain JSON, or as an object whose "type" says how to rebuild it. Numeric
+arrays are the store's variables. Nothing in a store names a module or a private attribute.
+"""
+
+import math
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+import riemdask
+from riemdask.chunked import Layout
+from riemdask.errors import InputError, StoreError
+from riemdask.geometry import BlendedMetric, FunctionMetric
+from riemdask.storage.location import Location
+from riemdask.storage.stores import open_store, write_store
+
+_KIND = "model"
+ESTIMATORS = (
+    "KarcherMean",
+    "LocalCovariance",
+    "LocalLMNN",
+    "PGA",
+    "PrincipalManifold",
+    "TangentRegressor",
+    "TangentSpace",
+    "Whitener",
+)
+_METRIC_ARGUMENTS = ("centers", "tensors", "weighting", "rho", "gamma")
+_LAYOUT_FIELDS = ("dims", "shape", "coords", "named")
+
+
+def save(model: Any, path: str | os.PathLike[str] | Location) -> None:
+    """Write a metric, a fitted estimator, or a `Pipeline` of riemdask's estimators.
+
+    Parameters
+    ----------
+    path : path or fsspec URL
+        A model that is there already is replaced, and stays whole if the save fails.
+    """
+    if not isinstance(model, BlendedMetric | FunctionMetric):
+        _require_fitted(model)
+    writer = _Writer()
+    description = writer.encode(model, "model")
+    attrs = {"model": description, "riemdask_version": riemdask.__version__}
+    write_store(xr.Dataset(writer.variables, attrs=attrs), path, kind=_KIND)
+
+
+def load(path: str | os.PathLike[str] | Location) -> Any:
+    """Read what `save` wrote. Only riemdask's own classes and `Pipeline` are ever built."""
+    store = open_store(path, kind=_KIND, lazy=False)
+    try:
+        return _decode(store.attrs["model"], store)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        version = store.attrs.get("riemdask_version")
+        raise StoreError(
+            f"The model in {path} can't be rebuilt ({type(error).__name__}: {error}). It was saved "
+            f"by riemdask {version}, and this is {riemdask.__version__}."
+        ) from None
+
+
+def _require_fitted(model: Any) -> None:
+    if not hasattr(model, "fit") or isinstance(model, type):
+        raise InputError(
+            f"save(model, path) takes a metric or a fitted estimator, not a {type(model).__name__}."
+        )
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise InputError(f"This {type(model).__name__} isn't fitted: call fit first.") from None
+
+
+class _Writer:
+    """Describes values as JSON, and collects their arrays. `where` names a value's place."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, xr.Variable] = {}
+        # Holds each array too, so that its id isn't given to another.
+        self._seen: dict[int, tuple[np.ndarray, dict[str, Any]]] = {}
+
+    def encode(self, value: Any, where: str) -> Any:
+        match value:
+            case np.bool_() | np.integer() | np.floating() | np.str_():
+                return self.encode(value.item(), where)
+            case float() if not math.isfinite(value):
+                return {"type": "float", "text": repr(value)}
+            case None | bool() | int() | float() | str():
+                return value
+            case list():
+                return [self.encode(item, f"{where}.{at}") for at, item in enumerate(value)]
+            case tuple():
+                return {"type": "tuple", "items": self.encode(list(value), where)}
+            case dict():
+                return {"type": "dict", "items": self.encode(list(map(list, value.items())), where)}
+            case np.ndarray() | pd.Series() | pd.Index() | xr.DataArray():
+                return self._array(np.asarray(value), where)
+            case pd.DataFrame():
+                parts = {"columns": dict(value.items()), "index": value.index}
+                return self._record("table", {**parts, "index_name": value.index.name}, where)
+            case np.random.RandomState():
+                return self._record("random_state", {"state": value.get_state()}, where)
+            case Layout():
+                return self._record("layout", _attributes(value, _LAYOUT_FIELDS), where)
+            case FunctionMetric():
+                raise InputError(
+                    "A FunctionMetric can't be saved: it is code, and a store holds only data. "
+                    "Keep mean_ instead, and pass it as base_point beside the rebuilt metric."
+                )
+        if type(value) is BlendedMetric:
+            return self._record("BlendedMetric", _attributes(value, _METRIC_ARGUMENTS), where)
+        if type(value) is Pipeline:
+            return self._record("Pipeline", {"steps": value.steps}, where)
+        name = type(value).__name__
+        if name in ESTIMATORS and type(value) is getattr(riemdask, name):
+            return self._estimator(value, where)
+        raise InputError(
+            f"A {name} (at {where}) can't be saved. Only BlendedMetric, {', '.join(ESTIMATORS)} "
+            "and a Pipeline of those can, with numbers, text and arrays as their arguments."
+        )
+
+    def _record(self, kind: str, fields: dict[str, Any], where: str) -> dict[str, Any]:
+        return {"type": kind, **self._fields(fields, where)}
+
+    def _fields(self, fields: dict[str, Any], where: str) -> dict[str, Any]:
+        return {name: self.encode(value, f"{where}.{name}") for name, value in fields.items()}
+
+    def _estimator(self, estimator: Any, where: str) -> dict[str, Any]:
+        state = vars(estimator)
+        if hidden := [name for name in state if _is_hidden_state(estimator, name)]:
+            raise InputError(f"{where} has private state that a store can't hold: {hidden}.")
+        return {
+            "type": type(estimator).__name__,
+            "parameters": self._fields(estimator.get_params(deep=False), where),
+            "fitted": self._fields(_attributes(estimator, filter(_is_fitted_name, state)), where),
+            "output": state.get("_sklearn_output_config", {}).get("transform"),
+        }
+
+    def _array(self, array: np.ndarray, where: str) -> dict[str, Any]:
+        if id(array) in self._seen:
+            return self._seen[id(array)][1]
+        described: dict[str, Any] = {"type": "array", "dtype": array.dtype.str}
+        if array.dtype.kind in "biufmM":
+            # Times as their ticks, which no calendar convention can alter.
+            numbers = array.astype(np.int64) if array.dtype.kind in "mM" else array
+            dims = [f"{where}_{axis}" for axis in range(array.ndim)]
+            self.variables[where] = xr.Variable(dims, numbers)
+            described["variable"] = where
+        else:
+            items = self.encode(array.ravel().tolist(), where)
+            described |= {"shape": list(array.shape), "items": items}
+        self._seen[id(array)] = array, described
+        return described
+
+
+def _decode(value: Any, store: xr.Dataset) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, store) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kind = value["type"]
+    if kind in ESTIMATORS:
+        return _decode_estimator(value, store)
+    fields = {name: _decode(item, store) for name, item in value.items() if name != "type"}
+    match kind:
+        case "float":
+            return float(fields["text"])
+        case "tuple":
+            return tuple(fields["items"])
+        case "dict":
+            return dict(fields["items"])
+        case "array" if "variable" in fields:
+            return store[fields["variable"]].values.astype(fields["dtype"])
+        case "array":
+            items = np.fromiter(fields["items"], object)
+            return items.astype(fields["dtype"]).reshape(fields["shape"])
+        case "table":
+            index = pd.Index(fields["index"], name=fields["index_name"])
+            return pd.DataFrame(fields["columns"], index=index)
+        case "random_state":
+            generator = np.random.RandomState()
+            generator.set_state(fields["state"])
+            return generator
+        case "layout":
+            return Layout(**fields)
+        case "BlendedMetric":
+            return BlendedMetric(**fields)
+        case "Pipeline":
+            return Pipeline(fields["steps"])
+    raise ValueError(f"{kind!r} is not a type that this release loads")
+
+
+def _decode_estimator(value: dict[str, Any], store: xr.Dataset) -> Any:
+    parameters = {name: _decode(item, store) for name, item in value["parameters"].items()}
+    estimator = getattr(riemdask, value["type"])(**parameters)
+    for name, item in value["fitted"].items():
+        if not _is_fitted_name(name):
+            raise ValueError(f"{name!r} is not a fitted attribute")
+        setattr(estimator, name, _decode(item, store))
+    if value["output"] is not None:
+        estimator.set_output(transform=value["output"])
+    return estimator
+
+
+def _attributes(owner: Any, names: Any) -> dict[str, Any]:
+    return {name: getattr(owner, name) for name in names}
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _is_hidden_state(estimator: Any, name: str) -> bool:
+    """Private, and neither scikit-learn's settings nor a cache that rebuilds itself."""
+    cached = isinstance(getattr(type(estimator), name, None), cached_property)
+    return name.startswith("_") and not (cached or name.startswith(("_skl", "_metadata_request")))

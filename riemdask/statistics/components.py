@@ -1,0 +1,65 @@
+"""Leading eigenvectors of a covariance that rounding, and so chunking, has no say in."""
+
+from typing import Any
+
+import numpy as np
+
+from riemdask.errors import InputError
+from riemdask.learning.arguments import is_number, require_count
+from riemdask.learning.axes import orient, principal_axes
+
+# Variances this close, relative to their size, have no eigenvectors of their own.
+_TIED_VARIANCE = 1e-9
+_TIED_PIVOT = 1e-6
+
+
+def require_n_components(n_components: Any, n_features: int) -> None:
+    if n_components is None or (is_number(n_components) and 0 < n_components < 1):
+        return
+    require_count("n_components (unless a share between 0 and 1)", n_components)
+    if n_components > n_features:
+        raise InputError(f"n_components={n_components}, but X has n_features={n_features}.")
+
+
+def leading_components(
+    covariance: np.ndarray, n_components: float | None, accuracy: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Variances (k,), largest first, and orthonormal axes (k, D).
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        How many; or the share of the variance to keep; or None for all D.
+    accuracy : float
+        The rows' relative error. Variance that such errors could have made counts as zero.
+    """
+    variances, axes = principal_axes(covariance)
+    real = variances > accuracy**2 * variances.sum()
+    variances, axes = variances[real], axes[real]
+    gaps = np.flatnonzero(variances[1:] < (1 - _TIED_VARIANCE) * variances[:-1])
+    for tied in np.split(np.arange(len(variances)), gaps + 1):
+        if len(tied) > 1:
+            axes[tied] = _basis_near_features(axes[tied].T @ axes[tied], len(tied))
+    if n_components is None:
+        count = len(covariance)
+    elif n_components >= 1:
+        count = int(n_components)
+    else:
+        count = 1 + int(np.sum(np.cumsum(variances)[:-1] < n_components * variances.sum()))
+    missing = count - len(variances)
+    if missing > 0:
+        rest = _basis_near_features(np.eye(len(covariance)) - axes.T @ axes, missing)
+        variances, axes = np.pad(variances, (0, missing)), np.vstack([axes, rest])
+    return variances[:count], axes[:count]
+
+
+def _basis_near_features(projector: np.ndarray, count: int) -> np.ndarray:
+    """Orthonormal rows (count, D) in a projector's range, each as near a feature as can be."""
+    basis = np.zeros((count, len(projector)))
+    left = np.diag(projector).copy()
+    for row in range(count):
+        feature = np.argmax(left >= (1 - _TIED_PIVOT) * left.max())
+        axis = projector[feature] - basis[:row, feature] @ basis[:row]
+        basis[row] = axis / np.linalg.norm(axis)
+        left -= basis[row] ** 2
+    return orient(basis)
