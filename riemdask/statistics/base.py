@@ -127,7 +127,7 @@ class TangentEstimator(MeanEstimator):
         for name in (*_OF_THE_FEATURES, *_OF_THE_MEAN):
             if hasattr(space, name):
                 setattr(self, name, getattr(space, name))
-        return self._tangent_samples(tangents)
+        return self._in_own_coordinates(tangents)
 
     def _accuracy(self) -> float:
         """The relative error of the coordinates."""
@@ -148,10 +148,13 @@ class TangentEstimator(MeanEstimator):
         if not isinstance(X, Tangents):
             return self._solved(self._fitted_samples(X))
         check_is_fitted(self)
-        space = X.space
-        if not np.array_equal(space.mean_, self.mean_) or space.metric_ != self.metric_:
+        if not np.array_equal(X.space.mean_, self.mean_) or X.space.metric_ != self.metric_:
             raise InputError(f"These Tangents are not at the mean of this {type(self).__name__}.")
-        samples = as_samples(X.coordinates, sample_dim=space.sample_dim, name="coordinates")
+        return self._in_own_coordinates(X)
+
+    def _in_own_coordinates(self, tangents: Tangents) -> Samples:
+        space = tangents.space
+        samples = as_samples(tangents.coordinates, sample_dim=space.sample_dim, name="coordinates")
         self.layout_.require_same(samples.layout, type(self).__name__, "coordinates")
         if space.coordinates == self.coordinates:
             return samples
