@@ -1,0 +1,96 @@
+"""A straight line through two variables that are both measured with error."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from riemdask.chunked.moments import Moments
+from riemdask.correlation.arguments import constant_note, named, noise_variances, two_columns
+from riemdask.correlation.results import Outcome, deliver, step
+from riemdask.errors import InputError
+
+_NAMES = np.array(["x", "y"])
+_VARIABLES = (
+    "pearson",
+    "slope_y_on_x",
+    "slope_x_on_y",
+    "slope",
+    "intercept",
+    "reliability_x",
+    "reliability_y",
+    "corrected_pearson",
+    "corrected_slope_y_on_x",
+    "corrected_slope_x_on_y",
+)
+
+
+def errors_in_variables(x: Any, y: Any, noise_variance: Any = None) -> xr.Dataset:
+    """Both least-squares slopes, the line that allows for error in both, and corrections.
+
+    Parameters
+    ----------
+    x, y : array-like, shape (n,)
+        Rows with a NaN in either are left out.
+    noise_variance : float or (float, float), optional
+        The known variances of the errors in `x` and in `y`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Scalars, lazy if an input is:
+
+        - ``pearson``, ``slope_y_on_x`` and ``slope_x_on_y``; the slopes' product is r².
+        - ``slope`` and ``intercept`` of y on x: Deming's line for the ratio of the noise
+          variances, and without them total least squares, which takes them to be equal.
+        - ``reliability_x`` and ``reliability_y``: 1 − noise variance / variance. Unless given, the
+          noise variance is that of the distances from the total-least-squares line.
+        - ``corrected_pearson``, ``corrected_slope_y_on_x`` and ``corrected_slope_x_on_y``: freed
+          of regression dilution; NaN without `noise_variance`. A corrected r beyond ±1 is not
+          clipped: it says that the noise variances are too large for the data.
+        - ``n_samples``: the complete rows.
+    """
+    samples = two_columns(x, y)
+    known = None if noise_variance is None else noise_variances(noise_variance, _NAMES)
+    moments = samples.reduce(_complete_moments, name="moments", compute=False)
+    outcome = step(_line, "errors-in-variables", known=known)(moments)
+    kinds: dict[str, Any] = dict.fromkeys(_VARIABLES, ((), float)) | {"n_samples": ((), np.int64)}
+    return xr.Dataset({name: ((), v) for name, v in deliver(samples, outcome, kinds).items()})
+
+
+def _complete_moments(rows: np.ndarray) -> Moments:
+    return Moments.of(rows[~np.isnan(rows).any(axis=1)])
+
+
+def _line(moments: Moments, known: np.ndarray | None) -> Outcome:
+    if moments.weight < 2:
+        raise InputError(f"A line needs two complete rows; x and y have {moments.weight:.0f}.")
+    covariance = moments.covariance()
+    variance, shared = np.diag(covariance), covariance[0, 1]
+    values, constant = np.full(len(_VARIABLES), np.nan), variance == 0
+    if not constant.any():
+        if known is not None and (excess := known >= variance).any():
+            names = named(_NAMES[excess].tolist())
+            raise InputError(f"noise_variance leaves no signal in {names}: variances {variance}.")
+        largest = np.linalg.eigvalsh(covariance)[1]
+        noise = max(variance.prod() - shared**2, 0) / largest if known is None else known
+        reliability = 1 - noise / variance
+        diluted = np.full(2, np.nan) if known is None else reliability
+        r, slopes = shared / np.sqrt(variance.prod()), shared / variance
+        slope = _deming(covariance, *(known if known is not None and known.any() else (1, 1)))
+        line = slope, moments.mean[1] - slope * moments.mean[0]
+        corrected = r / np.sqrt(diluted.prod()), *(slopes / diluted)
+        values = np.array([r, *slopes, *line, *reliability, *corrected])
+    arrays = {name: np.array(value) for name, value in zip(_VARIABLES, values, strict=True)}
+    arrays["n_samples"] = np.array(moments.weight, np.int64)
+    return arrays, constant_note(_NAMES[constant])
+
+
+def _deming(covariance: np.ndarray, noise_x: float, noise_y: float) -> float:
+    """The root of a quadratic, in whichever form doesn't cancel; NaN for an upright line."""
+    shared = covariance[0, 1]
+    excess = noise_x * covariance[1, 1] - noise_y * covariance[0, 0]
+    root = np.sqrt(excess**2 + 4 * noise_x * noise_y * shared**2)
+    if excess < 0:
+        return 2 * noise_y * shared / (root - excess)
+    return (excess + root) / (2 * noise_x * shared) if shared else np.nan

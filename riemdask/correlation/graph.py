@@ -1,0 +1,210 @@
+"""The Dask graph of `correlate`.
+
+    chunks → sketch → bins;   chunks, bins → codes → tables of counts → fits
+
+A value shrinks to one byte, and a pair to three tables of fixed size, so no task holds more than
+a slab of rows. Pairs are grouped in tiles that share their columns.
+"""
+
+import math
+import operator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.graph_manipulation import bind
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from riemdask.chunked import Samples
+from riemdask.correlation.bins import Bins, Sketch, folds_of
+from riemdask.correlation.pair import PairFit, fit_pair
+from riemdask.correlation.results import step
+from riemdask.correlation.selection import Selection
+from riemdask.correlation.sums import PairSums
+from riemdask.kernels.manifolds.tables import MISSING, count_cells
+
+SLAB_ROWS = 2**17
+_SERIES_ROWS = 2**14
+_TILES_WANTED = 64
+_LARGEST_TILE = 256
+_FAN_IN = 4
+# Data up to this size wait in memory for the second pass; more are read again.
+_HELD_BYTES = 2**25
+
+
+@dataclass(frozen=True)
+class Dealing:
+    """How rows go to the folds."""
+
+    n_rows: int
+    blocked: bool
+    seed: int
+
+
+def pair_graph(
+    samples: Samples,
+    selection: Selection,
+    dealing: Dealing,
+    keep: Callable[[PairFit], Any],
+    finish: Callable[[Bins, PairSums, np.ndarray], Any],
+) -> Delayed:
+    """Lazy `finish(bins, sums, fits)`, where `fits` stacks `keep(fit)` of every pair in order."""
+    sketch = samples.reduce(
+        lambda block, first_row: Sketch.of(block, first_row, dealing.seed),
+        name="sketch-columns",
+        offset=True,
+        compute=False,
+    )
+    cut = step(Bins.of, "cut-bins")(sketch)
+    data = samples.data
+    if samples.lazy and data.nbytes > _HELD_BYTES:
+        data = bind(data, cut)
+    graph, bins = _Graph(), TaskRef(cut.key)
+    blocks = [TaskRef(key) for key in flatten(data.__dask_keys__())]
+    starts = np.cumsum([0, *data.chunks[0]]).tolist()
+    codes = [
+        graph.add("encode", _encode, block, bins, start, dealing)
+        for block, start in zip(blocks, starts, strict=False)
+    ]
+    parts = [
+        graph.add("pearson-sums", _sums, block, coded, bins, selection.left, selection.right)
+        for block, coded in zip(blocks, codes, strict=True)
+    ]
+    sums = graph.total("pearson-total", parts)
+    series = None
+    if dealing.blocked:
+        stride = math.ceil(dealing.n_rows / _SERIES_ROWS)
+        thinned = [
+            graph.add("thin-rows", _thinned, coded, -start % stride, stride)
+            for coded, start in zip(codes, starts, strict=False)
+        ]
+        series = graph.add("series", _joined, slice(None), *thinned)
+
+    side = _tile_side(selection)
+    slabs = [
+        [
+            graph.add("slab", _joined, _group(first, side, len(selection.labels)), *codes[a:b])
+            for a, b in _slab_bounds(starts)
+        ]
+        for first in range(0, len(selection.labels), side)
+    ]
+    fits, order = [], []
+    for members in _tiles(selection.pairs // side):
+        pairs = selection.pairs[members]
+        left, right = pairs[0] // side
+        counting = [(a, b, pairs % side) for a, b in zip(slabs[left], slabs[right], strict=True)]
+        # With one slab, counting is a part of the fitting task, and the tables never travel.
+        tables = (
+            Task(None, _count, *counting[0])
+            if len(counting) == 1
+            else graph.total("add-counts", [graph.add("count", _count, *c) for c in counting])
+        )
+        fits.append(graph.add("fit-pairs", _fit_tile, tables, pairs, series, dealing.seed, keep))
+        order.append(members)
+    stacked = graph.add("gather-fits", _in_order, np.concatenate(order), *fits)
+    return graph.delayed(graph.add("correlations", finish, bins, sums, stacked), [data, cut])
+
+
+class _Graph:
+    """One layer of tasks; `dask.delayed` would take time quadratic in their number."""
+
+    def __init__(self) -> None:
+        self.token = uuid.uuid4().hex
+        self.tasks: dict[Any, Task] = {}
+
+    def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"{name}-{self.token}", len(self.tasks))
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def total(self, name: str, parts: list[TaskRef]) -> TaskRef:
+        while len(parts) > 1:
+            firsts = range(0, len(parts), _FAN_IN)
+            parts = [self.add(name, _added, *parts[at : at + _FAN_IN]) for at in firsts]
+        return parts[0]
+
+    def delayed(self, last: TaskRef, inputs: Sequence[da.Array | Delayed]) -> Delayed:
+        layer = f"correlate-{self.token}"
+        return Delayed(
+            last.key, HighLevelGraph.from_collections(layer, self.tasks, inputs), layer=layer
+        )
+
+
+def _tile_side(selection: Selection) -> int:
+    """Columns in a group, so that tiles are many, yet each worth a task."""
+    size = min(math.ceil(len(selection.pairs) / _TILES_WANTED), _LARGEST_TILE)
+    return max(2, size if selection.has_target else math.isqrt(size))
+
+
+def _group(first: int, side: int, n_columns: int) -> np.ndarray:
+    """A group's rows of the codes, and the last row, which holds the folds."""
+    return np.append(np.arange(first, min(first + side, n_columns)), n_columns)
+
+
+def _slab_bounds(starts: list[int]) -> Iterator[tuple[int, int]]:
+    firsts = np.unique(np.array(starts[:-1]) // SLAB_ROWS, return_index=True)[1]
+    return pairwise([*firsts.tolist(), len(starts) - 1])
+
+
+def _tiles(groups: np.ndarray) -> list[np.ndarray]:
+    """The positions of the pairs that share both of their groups (P, 2)."""
+    tile = groups[:, 0] * (groups.max() + 1) + groups[:, 1]
+    order = np.argsort(tile, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(tile[order])) + 1)
+
+
+def _encode(block: np.ndarray, bins: Bins, first_row: int, dealing: Dealing) -> np.ndarray:
+    rows = np.arange(first_row, first_row + len(block))
+    folds = folds_of(rows, dealing.n_rows, dealing.blocked, dealing.seed)
+    return np.vstack([bins.encode(block), folds])
+
+
+def _sums(block: np.ndarray, codes: np.ndarray, bins: Bins, left: slice, right: slice) -> PairSums:
+    return PairSums.of(block, codes[:-1], bins, left, right)
+
+
+def _thinned(codes: np.ndarray, first: int, stride: int) -> np.ndarray:
+    return codes[:, first::stride].copy()
+
+
+def _joined(columns: Any, *codes: np.ndarray) -> np.ndarray:
+    return np.hstack([part[columns] for part in codes])
+
+
+def _added(*parts: Any) -> Any:
+    return reduce(operator.add, parts)
+
+
+def _count(left: np.ndarray, right: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    # A worker's arrays may be read-only, for which numba would compile again.
+    left, right, pairs = (np.require(a, requirements="CW") for a in (left, right, pairs))
+    return count_cells(left, right, left[-1], pairs)
+
+
+def _fit_tile(
+    tables: np.ndarray,
+    pairs: np.ndarray,
+    series: np.ndarray | None,
+    seed: int,
+    keep: Callable[[PairFit], Any],
+) -> np.ndarray:
+    fits = []
+    for table, (first, second) in zip(tables, pairs, strict=True):
+        rows = None
+        if series is not None:
+            rows = series[[first, second, -1]]
+            rows = rows[:, (rows != MISSING).all(axis=0)]
+        fits.append(keep(fit_pair(table, rows, seed)))
+    return np.array(fits)
+
+
+def _in_order(positions: np.ndarray, *tiles: np.ndarray) -> np.ndarray:
+    return np.concatenate(tiles)[np.argsort(positions)]

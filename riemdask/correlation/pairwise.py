@@ -1,0 +1,183 @@
+"""`correlate`: every pair of a table's columns, each with a model of its own."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtr
+
+from riemdask.chunked import Samples, as_samples
+from riemdask.correlation.arguments import (
+    constant_note,
+    named,
+    require_choice,
+    seed_of,
+    two_columns,
+)
+from riemdask.correlation.bins import Bins
+from riemdask.correlation.graph import Dealing, pair_graph
+from riemdask.correlation.pair import FEWEST_ROWS, MODELS, PairFit
+from riemdask.correlation.results import DIMS, Outcome, deliver, labelled_matrix
+from riemdask.correlation.selection import Selection, select
+from riemdask.correlation.significance import adjusted
+from riemdask.correlation.sums import PairSums
+from riemdask.errors import InputError
+
+LEVEL = 0.05
+SPLITS = ("random", "blocked")
+VARIABLES = {
+    "information": float,
+    "p_value": float,
+    "q_value": float,
+    "pearson": float,
+    "riemann_pearson": float,
+    "model": object,
+    "n_samples": np.int64,
+}
+# Counts are held in 32 bits.
+_MOST_ROWS = 2**32 - 1
+_QUANTILE_ROWS = 20_000
+
+
+def correlate(
+    X: Any,
+    *,
+    pairs: Iterable[Any] | None = None,
+    target: Any = None,
+    split: str = "random",
+    random_state: Any = 0,
+    sample_dim: str | None = None,
+) -> xr.Dataset:
+    """How strongly each pair of columns is related, along a line or any curve.
+
+    Each pair, in normal scores, gets a line and an elastic curve. Half of the rows fit the curve,
+    a quarter choose its shape, and a quarter test it.
+
+    Parameters
+    ----------
+    X : array-like, shape (n, D)
+        NaN marks a missing value, which is left out pair by pair.
+    pairs : list of (column, column), optional
+        Only these pairs, by label; positions are the labels of a plain array.
+    target : column label, or array-like of shape (n,), optional
+        Only each other column against this one.
+    split : {"random", "blocked"}
+        Use "blocked" where neighbouring rows depend on each other, as in a time series.
+    random_state : int, generator or None
+        Deals the rows out to fit, choose and test.
+    sample_dim : str, optional
+
+    Returns
+    -------
+    xarray.Dataset
+        Matrices (feature, feature_other), lazy if `X` is:
+
+        - ``information``: √(1 − exp(−2 I)) of the mutual information I. It is 0 for unrelated
+          columns, and |r| for Gaussian ones.
+        - ``p_value`` of independence, and ``q_value``, which allows for the number of pairs.
+        - ``pearson``, of the values as given.
+        - ``riemann_pearson``, of the kept model.
+        - ``model``: "linear", "curve", "closed curve", or "none" where nothing was tested.
+        - ``n_samples``: the pair's complete rows.
+
+    Warns
+    -----
+    RiemdaskWarning
+        Naming columns that are constant, and those whose rows look ordered under a random split.
+    """
+    samples, selection = select(as_samples(X, sample_dim=sample_dim, allow_nan=True), pairs, target)
+    dealing = _dealing(samples, split, random_state)
+    finish = partial(_matrices, selection, dealing.blocked)
+    outcome = pair_graph(samples, selection, dealing, _numbers, finish)
+    kinds = {name: (selection.shape, dtype) for name, dtype in VARIABLES.items()}
+    left, right = selection.labels[selection.left], selection.labels[selection.right]
+    arrays = deliver(samples, outcome, kinds)
+    result = labelled_matrix(arrays["information"], left, right).to_dataset(name="information")
+    result = result.assign({name: (DIMS, values) for name, values in arrays.items()})
+    return result.assign_attrs(n_rows=samples.n_samples, n_pairs=len(selection.pairs), split=split)
+
+
+def pair_table(result: xr.Dataset) -> pd.DataFrame:
+    """One row for each tested pair: those with q < 0.05 first, and then by falling information."""
+    dims = result["information"].dims
+    values = result[list(VARIABLES)].compute()
+    left, right = (values[dim].to_numpy() for dim in dims)
+    tested = values["p_value"].notnull().to_numpy()
+    first, second = np.nonzero(np.triu(tested) if len(right) > 1 else tested)
+    columns = {name: values[name].to_numpy()[first, second] for name in VARIABLES}
+    table = pd.DataFrame({DIMS[0]: left[first], DIMS[1]: right[second], **columns})
+    order = np.lexsort([-table["information"], table["q_value"] >= LEVEL])
+    return table.iloc[order].reset_index(drop=True)
+
+
+def pair_curve(
+    x: Any, y: Any, *, split: str = "random", random_state: Any = 0
+) -> np.ndarray | None:
+    """The model that `correlate` keeps for two columns, as points (m, 2) in their own units.
+
+    It is None where they show no dependence. A line in normal scores is straight only if the
+    columns' distributions have the same shape.
+    """
+    samples = two_columns(x, y)
+    selection = Selection(np.arange(2), np.array([[0, 1]]))
+    dealing = _dealing(samples, split, random_state)
+    graph = pair_graph(samples, selection, dealing, lambda fit: fit, lambda *done: done[-1][0])
+    (fit,) = samples.compute(graph)
+    if not fit.p_value < LEVEL:
+        return None
+    count = min(samples.n_samples, _QUANTILE_ROWS)
+    (rows,) = samples.take(np.random.default_rng(0).choice(samples.n_samples, count, replace=False))
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    if len(rows) < FEWEST_ROWS:
+        return None
+    return np.column_stack([np.quantile(rows[:, j], ndtr(fit.path[:, j])) for j in range(2)])
+
+
+def _dealing(samples: Samples, split: str, random_state: Any) -> Dealing:
+    require_choice("split", split, SPLITS)
+    if not FEWEST_ROWS <= samples.n_samples <= _MOST_ROWS:
+        raise InputError(
+            f"A correlation takes {FEWEST_ROWS} to {_MOST_ROWS:,} rows, not {samples.n_samples:,}."
+        )
+    return Dealing(samples.n_samples, split == "blocked", seed_of(random_state))
+
+
+def _numbers(fit: PairFit) -> tuple[float, ...]:
+    return fit.information, fit.p_value, fit.riemann_pearson, MODELS.index(fit.model)
+
+
+def _matrices(
+    selection: Selection, blocked: bool, bins: Bins, sums: PairSums, fits: np.ndarray
+) -> Outcome:
+    information, p_value, riemann_pearson, model = fits.T
+    names = np.array(MODELS, object)
+    itself = np.where(bins.constant, np.nan, 1.0)
+    pearson = np.where(np.isnan(p_value), np.nan, selection.of_pairs(sums.pearson))
+    arrays = {
+        "information": selection.matrix(information, np.nan, itself),
+        "p_value": selection.matrix(p_value, np.nan, np.nan),
+        "q_value": selection.matrix(adjusted(p_value), np.nan, np.nan),
+        "pearson": selection.matrix(pearson, np.nan, itself),
+        "riemann_pearson": selection.matrix(riemann_pearson, np.nan, itself),
+        "model": selection.matrix(names[model.astype(int)], names[0], names[0]),
+        "n_samples": sums.counts,
+    }
+    labels, pairs = selection.labels, selection.pairs
+    notes = constant_note(labels[bins.constant])
+    thin = pairs[np.isnan(p_value) & ~bins.constant[pairs].any(axis=1)]
+    if len(thin):
+        notes.append(
+            "Pairs with too few complete rows, or with a column that is constant in those, "
+            f"have NaN for their correlations: {named(map(tuple, labels[thin].tolist()))}."
+        )
+    ordered = np.unique(pairs[sums.ordered[pairs].all(axis=1)])
+    if len(ordered) and not blocked:
+        notes.append(
+            f"Neighbouring rows are alike in {named(labels[ordered].tolist())}. If the rows are "
+            "only sorted, that does no harm. If they are a series in time or space, the p-values "
+            'between these columns are too small: set split to "blocked".'
+        )
+    return arrays, notes

@@ -1,0 +1,143 @@
+"""The search for an elastic manifold: race the starts, then choose a size on held-out rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from riemdask.correlation.basis import Basis, shared
+from riemdask.correlation.starts import Start
+from riemdask.kernels.manifolds.elastic import maximise
+
+# How much further than plain EM the control points move; any value below 2 converges.
+STRIDE = 1.8
+
+_HEAT_STEPS = 8
+_FINAL_STEPS = 30
+_FINALISTS = 2
+_LEAST_FIRST_NOISE = 0.01
+_WIDEST_GAP = 0.03
+
+
+@dataclass(eq=False)
+class Model:
+    """X = f(T) + ε: control points (D, K), mixing proportions (K,) and noise variances (D,).
+
+    `scores` are the log-likelihoods of the held-out rows after the last improvement.
+    """
+
+    basis: Basis
+    control: np.ndarray
+    mixture: np.ndarray
+    noise: np.ndarray
+    scores: np.ndarray | None = None
+
+    @classmethod
+    def starting(cls, start: Start, basis: Basis) -> "Model":
+        sums, squares = start.sums(basis)
+        control = np.zeros((len(squares), basis.matrix.shape[1]))
+        model = cls(basis, control, basis.mixture_near(sums[0]), np.ones(len(squares)))
+        maximise(sums, squares, *model.arrays, 1.0)
+        # Noise wide enough that rows can still change their place along the manifold.
+        model.noise += _LEAST_FIRST_NOISE
+        return model
+
+    @property
+    def arrays(self) -> tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray, np.ndarray]:
+        """The model as the kernels take it, and update it."""
+        return self.basis.arrays, self.control, self.mixture, self.noise
+
+    @property
+    def nodes(self) -> np.ndarray:
+        return self.basis.matrix @ self.control.T
+
+    def retraces_itself(self) -> bool:
+        """Whether a closed curve is only a path, there and back."""
+        steps, near = self._near(self)
+        passed = (near & (steps @ steps.T < 0)).any(axis=1)
+        return bool(self.basis.weights(self.mixture) @ passed > 0.5)
+
+    def stays_near(self, path: "Model") -> bool:
+        """Whether a closed curve goes nowhere that `path` doesn't, as it would to bridge a gap."""
+        steps, near = self._near(path)
+        lengths = np.linalg.norm(steps, axis=1)
+        return bool(lengths @ ~near.any(axis=1) < _WIDEST_GAP * lengths.sum())
+
+    def _near(self, other: "Model") -> tuple[np.ndarray, np.ndarray]:
+        """Steps between the nodes (M, D), and which nodes the noise blurs with `other`'s (M, M)."""
+        nodes, others = self.nodes / np.sqrt(self.noise), other.nodes / np.sqrt(self.noise)
+        steps = np.roll(nodes, -1, axis=0) - nodes
+        return steps, cdist(nodes, others) < 2 + np.linalg.norm(steps, axis=1, keepdims=True)
+
+    def resized(self, size: int) -> "Model":
+        """Nearly the same manifold, in a basis of another size."""
+        basis = shared(replace(self.basis, size=size))
+        mixture = basis.mixture_near(self.basis.weights(self.mixture))
+        return Model(basis, basis.control_through(self.nodes), mixture, self.noise.copy())
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`improve(model, steps)` runs EM on the fitting rows, and scores the held-out ones.
+
+    `counts` says how many held-out rows each score stands for. `basis` is a template, whose
+    size and closure are replaced.
+    """
+
+    improve: Callable[[Model, int], np.ndarray]
+    counts: np.ndarray
+    basis: Basis
+    sizes: Sequence[int]
+
+    def run(self, starts: Sequence[Start]) -> Model:
+        """The smallest model within one standard error of the best."""
+        winner = self._race(starts)
+        smaller = [size for size in self.sizes[::-1] if size < winner.basis.size]
+        larger = [size for size in self.sizes if size > winner.basis.size]
+        models = [winner, *self._ladder(winner, larger), *self._ladder(winner, smaller)]
+        best = max(models, key=self._mean)
+        close = [model for model in models if not self._beats(best, model, 1)]
+        return min(close, key=lambda model: model.basis.size)
+
+    def _race(self, starts: Sequence[Start]) -> Model:
+        heat = [self._improved(self._first_model(start), _HEAT_STEPS) for start in starts]
+        heat.sort(key=self._mean, reverse=True)
+        paths = [model for model in heat if not model.basis.closed][:_FINALISTS]
+        loop = next((model for model in heat if model.basis.closed), None)
+        path = max((self._improved(m, _FINAL_STEPS) for m in paths or heat[:1]), key=self._mean)
+        if loop is None or loop is path or self._improved(loop, _FINAL_STEPS).retraces_itself():
+            return path
+        # Each can imitate the other, so where the rows can't tell them apart, their shapes must.
+        tied = not self._beats(path, loop, 2) and loop.stays_near(path)
+        return loop if tied or self._beats(loop, path, 3) else path
+
+    def _first_model(self, start: Start) -> Model:
+        size = self.sizes[-1] if start.winding else self.sizes[min(1, len(self.sizes) - 1)]
+        return Model.starting(start, shared(replace(self.basis, size=size, closed=start.closed)))
+
+    def _ladder(self, model: Model, sizes: Sequence[int]) -> list[Model]:
+        """Resize step by step, until that is clearly for the worse."""
+        rungs = [model]
+        for size in sizes:
+            rungs.append(self._improved(rungs[-1].resized(size), _FINAL_STEPS))
+            if self._beats(rungs[-2], rungs[-1], 2):
+                break
+        return rungs[1:]
+
+    def _improved(self, model: Model, steps: int) -> Model:
+        model.scores = self.improve(model, steps)
+        return model
+
+    def _mean(self, model: Model) -> float:
+        return float(self.counts @ np.asarray(model.scores))
+
+    def _beats(self, one: Model, other: Model, errors: float) -> bool:
+        return beats(np.asarray(one.scores), np.asarray(other.scores), self.counts, errors)
+
+
+def beats(one: np.ndarray, other: np.ndarray, counts: np.ndarray, errors: float) -> bool:
+    """Whether the scores `one` exceed `other`, on the same rows, by so many standard errors."""
+    gains = one - other
+    total = counts @ gains
+    return bool(total > errors * np.sqrt(counts @ (gains - total / counts.sum()) ** 2))

@@ -1,0 +1,1 @@
+"""Inner loops of principal manifolds and of the information correlation."""
