@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 import click
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from riemdask.storage.readers.files import Paths
 
+_WRITING_THREADS = 4
 _METAVARS = {
     "columns": "COLUMNS",
     "drop": "COLUMNS",
@@ -61,7 +63,7 @@ def ingest(
     paths: "Paths", store: Where, options: InputOptions | None = None, **attrs: Any
 ) -> "xr.Dataset":
     """Read any input into a store, which replaces an earlier one only when whole, and open it."""
-    from riemdask.storage import open_store, read_input, write_store
+    from riemdask.storage import is_store, open_store, read_input, remove_store, write_store
     from riemdask.storage.readers.dataset import scheduler_for
     from riemdask.storage.readers.files import find_files
     from riemdask.storage.transaction import require_replaceable
@@ -72,7 +74,18 @@ def ingest(
     require_replaceable(target, "dataset")
     files = find_files(paths)
     dataset = read_input(files, options).assign_attrs(attrs)
-    write_store(dataset, target, "dataset", scheduler=scheduler_for(files))
+    if scheduler_for(files) is None:
+        write_store(dataset, target)
+        return open_store(target)
+    try:
+        with ThreadPoolExecutor(_WRITING_THREADS) as pool:
+            write_store(dataset, target, scheduler=pool)
+    except InputError:
+        # The pool has drained, so no task can add to the folder of a refused first attempt.
+        with contextlib.suppress(InputError):
+            if not is_store(target):
+                remove_store(target)
+        raise
     return open_store(target)
 
 

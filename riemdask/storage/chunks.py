@@ -110,7 +110,7 @@ def write_chunk(store: Location, spec: ArraySpec, index: Index, values: np.ndarr
     if dtype.hasobject and not all(isinstance(value, str) for value in np.ravel(values)):
         raise InputError(f"{spec.name} can't be stored: it mixes text with other objects.")
     padded = np.full(spec.chunk_shape, "" if dtype.hasobject else 0, dtype)
-    padded[(*map(slice, shape), ...)] = values
+    padded[_corner(shape)] = values
     content = bytes(VLenUTF8().encode(padded.ravel())) if dtype.hasobject else padded.tobytes()
     if spec.compressed:
         content = bytes(Zstd(_ZSTD_LEVEL).encode(content))
@@ -145,7 +145,12 @@ def read_chunk(store: Location, spec: ArraySpec, index: Index, crc: int) -> np.n
         values = VLenUTF8().decode(content)
     else:
         values = np.frombuffer(content, dtype, math.prod(spec.chunk_shape))
-    return values.reshape(spec.chunk_shape)[(*map(slice, _shape(spec, index)), ...)]
+    return values.reshape(spec.chunk_shape)[_corner(_shape(spec, index))]
+
+
+def _corner(shape: Index) -> tuple[Any, ...]:
+    """The part of a chunk that lies inside the array; the Ellipsis keeps a scalar an array."""
+    return (*map(slice, shape), ...)
 
 
 def _shape(spec: ArraySpec, index: Index) -> Index:

@@ -1,6 +1,7 @@
 """A path on a disk or at any fsspec URL, with the few atomic operations that stores need."""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from typing import IO, Any
 
 import fsspec
 
-from riemdask.errors import InputError, MissingExtraError
+from riemdask.errors import InputError, MissingExtraError, RiemdaskError
 
 _PASSWORD = re.compile(r"://[^/@]*:[^/@]*@")
 _PARALLEL_REQUESTS = 16
@@ -82,22 +83,35 @@ class Location:
         except ValueError as error:
             raise InputError(f"{self} can't be opened: {error}.") from None
 
+    def _ask(self, operation: str, *arguments: Any, **options: Any) -> Any:
+        """Call the file system on this path. Each cloud's client has exceptions of its own."""
+        fs, path = self._resolve()
+        try:
+            return getattr(fs, operation)(path, *arguments, **options)
+        except Exception as error:
+            ordinary = isinstance(error, FileNotFoundError | FileExistsError | RiemdaskError)
+            if self.is_local or ordinary:
+                raise
+            raise OSError(
+                getattr(error, "errno", None) or errno.EIO, str(error), self.url
+            ) from error
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return bool(self._ask("exists"))
 
     def is_file(self) -> bool:
-        return bool(self.fs.isfile(self.path))
+        return bool(self._ask("isfile"))
 
     def read(self) -> bytes:
         try:
-            return self.fs.cat_file(self.path)
+            return self._ask("cat_file")
         except (NotADirectoryError, IsADirectoryError):
             raise FileNotFoundError(self.url) from None
 
     def children(self) -> list[str]:
         """The sorted names in this folder; none if it doesn't exist."""
         try:
-            paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
+            paths = {path.rstrip("/") for path in self._ask("ls", detail=False)}
         except (FileNotFoundError, NotADirectoryError):
             return []
         return sorted(path.rpartition("/")[2] for path in paths - {self.path})
@@ -105,7 +119,7 @@ class Location:
     def files(self) -> set[str]:
         """The relative paths of all files below this folder."""
         prefix = self.path + "/"
-        return {path[len(prefix) :] for path in self.fs.find(self.path) if path.startswith(prefix)}
+        return {path[len(prefix) :] for path in self._ask("find") if path.startswith(prefix)}
 
     def write(self, content: bytes) -> None:
         """Replace this file: readers see the old content or all of the new."""
@@ -113,7 +127,7 @@ class Location:
             with self.writing() as file:
                 file.write(content)
         else:
-            self.fs.pipe_file(self.path, content)
+            self._ask("pipe_file", content)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
@@ -124,7 +138,7 @@ class Location:
             if self.is_local:
                 os.replace(draft.url, self.url)
             else:
-                self.fs.cp_file(draft.path, self.path)
+                draft._ask("cp_file", self.path)
 
     def create(self, content: bytes) -> bool:
         """Write this file unless it exists. Of any number of rivals, exactly one gets `True`."""
@@ -135,7 +149,7 @@ class Location:
                         file.write(content)
                     os.link(draft.url, self.url)
             else:
-                self.fs.pipe_file(self.path, content, mode="create")
+                self._ask("pipe_file", content, mode="create")
         except FileExistsError:
             return False
         return True
@@ -147,7 +161,7 @@ class Location:
             if self.is_local and os.path.isdir(self.url) and not os.path.islink(self.url):
                 shutil.rmtree(self.url)
             elif self.is_local or self.is_file():
-                self.fs.rm_file(self.path)
+                self._ask("rm_file")
             else:
                 self.remove_files(self.files())
 

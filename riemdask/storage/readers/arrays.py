@@ -122,9 +122,9 @@ def _whole_rows(array: da.Array) -> da.Array:
 
 
 def _variable(dataset: xr.Dataset, name: str, samples: Any) -> xr.DataArray | None:
-    names = [key for key in dataset.variables if key != samples]
+    names = [str(key) for key in dataset.variables if key != samples]
     matches = [key for key in names if key == name]
-    matches = matches or [key for key in names if canonical(str(key)) == canonical(name)]
+    matches = matches or [key for key in names if canonical(key) == canonical(name)]
     return dataset[matches[0]] if matches else None
 
 
@@ -133,7 +133,8 @@ def _add_variables(
 ) -> None:
     if role != "target" and len(variables) > 1:
         raise InputError(f"The {role} must be one variable.")
-    columns, names = [], []
+    columns = []
+    names: list[str] = []
     for variable in variables:
         variable = variable.transpose(dim, ...) if dim in variable.dims else variable
         if variable.shape[:1] != part.X.shape[:1]:

@@ -91,8 +91,12 @@ def require_extra(module: str, extra: str, file: Location) -> None:
         raise MissingExtraError(f"Reading {file} needs an extra: pip install 'riemdask[{extra}]'")
 
 
+def natural_order(name: str) -> str:
+    """A key that sorts numbers by size, so that part.10 follows part.9."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
 def _matching(folder: Location, pattern: str) -> list[Location]:
-    names = [name for name in folder.children() if not name.startswith(".")]
-    # Numbers in order of size, so that part.10 follows part.9.
-    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-    return [folder / name for name in names if fnmatch.fnmatchcase(name, pattern)]
+    names = sorted(folder.children(), key=natural_order)
+    visible = (name for name in names if not name.startswith((".", "~$")))
+    return [folder / name for name in visible if fnmatch.fnmatchcase(name, pattern)]

@@ -115,6 +115,7 @@ def _only_header(candidates: list[_Row], rows: list[_Row], used: set[int], sourc
     tests = (
         lambda row: not row.cells[0].startswith("#"),
         lambda row: used <= row.filled | {0} and row.width <= width,
+        lambda row: not row.numbers,
         lambda row: numbers.issuperset(range(row.number, last)),
     )
     for passes in tests:

@@ -7,6 +7,7 @@ import uuid
 import warnings
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -22,12 +23,15 @@ from riemdask.storage.lazy import lazy_array
 from riemdask.storage.location import Location
 from riemdask.storage.manifest import NotOurStore
 from riemdask.storage.options import InputOptions
-from riemdask.storage.readers.files import on_this_machine, reading, require_extra
+from riemdask.storage.readers.files import natural_order, on_this_machine, reading, require_extra
 from riemdask.storage.readers.spool import LocalFile
 from riemdask.storage.readers.wording import counted, option
 from riemdask.storage.stores import open_store
 
 _TASK_BYTES = 64 * 2**20
+
+# Each undecoded array with its dimensions, attributes and chunk shape; and the file's attributes.
+_Contents = tuple[dict[str, tuple[Any, ...]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,12 @@ def open_netcdf(file: Location, classic: bool) -> xr.Dataset:
 
 def _lazy_dataset(source: _Source) -> xr.Dataset:
     with reading(source.location, ValueError, KeyError, IndexError, TypeError):
-        arrays, attrs = _arrays(source)
+        with _opened(source) as (arrays, attrs):
+            # zarr lists a group's arrays in whatever order their metadata arrive.
+            names = list(arrays) if source.file else sorted(arrays, key=natural_order)
         variables = {}
-        for name, (array, dims, array_attrs, chunk_shape) in arrays.items():
+        for name in names:
+            array, dims, array_attrs, chunk_shape = arrays[name]
             if array.shape and 0 not in array.shape:
                 chunks = _task_chunks(array.shape, chunk_shape or array.shape[1:], array.dtype)
                 dtype = object if array.dtype.kind == "T" else array.dtype.newbyteorder("=")
@@ -78,15 +85,20 @@ def _lazy_dataset(source: _Source) -> xr.Dataset:
         return xr.decode_cf(xr.Dataset(variables, attrs=attrs), decode_timedelta=False)
 
 
+@contextlib.contextmanager
+def _opened(source: _Source) -> Iterator[_Contents]:
+    if source.file is None:
+        yield _zarr_contents(source)
+        return
+    # Never left open: HDF5 would lock the file, and serve its old content once it is rewritten.
+    source.file.require_unchanged()
+    extra: dict[str, Any] = {"phony_dims": "sort"} if source.engine == "h5netcdf" else {}
+    with xr.open_dataset(source.file.path, engine=source.engine, decode_cf=False, **extra) as raw:
+        yield _described(raw), raw.attrs
+
+
 @lru_cache(maxsize=4)
-def _arrays(source: _Source) -> tuple[dict[str, tuple[Any, ...]], dict[str, Any]]:
-    """Each undecoded array with its dimensions, attributes and chunk shape; and the attributes."""
-    if source.file is not None:
-        extra = {"phony_dims": "sort"} if source.engine == "h5netcdf" else {"mmap": True}
-        raw = xr.open_dataset(
-            source.file.path, engine=source.engine, decode_cf=False, cache=False, **extra
-        )
-        return _described(raw), raw.attrs
+def _zarr_contents(source: _Source) -> _Contents:
     # Consolidated metadata go stale when a store is appended to.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         node = _zarr_node(source.location)
@@ -98,7 +110,7 @@ def _arrays(source: _Source) -> tuple[dict[str, tuple[Any, ...]], dict[str, Any]
                 if node.metadata.zarr_format == 2 and not variable.attrs.get("_FillValue"):
                     variable.attrs.pop("_FillValue", None)
             return _described(raw), raw.attrs
-    arrays = {}
+    arrays: dict[str, tuple[Any, ...]] = {}
     for name, array in members.items():
         made_up = (f"{size} rows" if not k else f"{name} {k}" for k, size in enumerate(array.shape))
         arrays[name] = (array, _dimension_names(array) or tuple(made_up), {}, array.chunks)
@@ -141,10 +153,11 @@ def _task_chunks(shape: tuple[int, ...], stored: tuple[int, ...], dtype: np.dtyp
 
 
 def _read(source: _Source, name: str, dtype: Any, region: tuple[Any, ...]) -> np.ndarray:
-    if source.file is not None:
-        source.file.require_unchanged()
     try:
-        return np.asarray(np.asarray(_arrays(source)[0][name][0][region]), dtype)
+        with _opened(source) as (arrays, _):
+            return np.asarray(np.asarray(arrays[name][0][region]), dtype)
+    except InputError:
+        raise
     except (OSError, RuntimeError, ValueError, zlib.error) as error:
         rows = "" if region[0] is ... else f"Rows {region[0].start} to {region[0].stop - 1} of "
         raise StoreError(f"{rows}{name!r} in {source.location} can't be read: {error}") from None

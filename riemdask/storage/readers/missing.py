@@ -15,7 +15,8 @@ from riemdask.storage.readers.numbers import sentinels
 from riemdask.storage.readers.parts import Part
 from riemdask.storage.readers.wording import INCOMPLETE_ROWS, counted, listed
 
-_ROWS_NAMED = 5
+_ROWS_NAMED = 3
+_COLUMNS_NAMED = 3
 
 
 def guarded(
@@ -46,19 +47,26 @@ def drop_incomplete(part: Part, scheduler: str | None) -> None:
             incomplete |= _gaps(values)
     dropped = np.flatnonzero(incomplete)
     if len(dropped) == len(incomplete):
-        raise InputError(
-            f"Every row of {part.source} has a missing value. Leave out the sparsest columns."
-        )
+        raise InputError(f"Every row of {part.source} is incomplete.{_sparsest(part, scheduler)}")
     if not len(dropped):
         return
     places = listed(map(part.place, dropped[:_ROWS_NAMED]))
     part.notes.append(
         f"Dropped {counted(len(dropped), 'incomplete row')} of {len(incomplete):,}: {places}"
-        f"{' and others' * (len(dropped) > _ROWS_NAMED)}."
+        f"{' and others' * (len(dropped) > _ROWS_NAMED)}.{_sparsest(part, scheduler)}"
     )
     part.attrs["dropped_rows"] = part.attrs.get("dropped_rows", 0) + len(dropped)
     part.X = _keep_rows(part.X, ~incomplete)
     part.roles = {role: _keep_rows(values, ~incomplete) for role, values in part.roles.items()}
+
+
+def _sparsest(part: Part, scheduler: str | None) -> str:
+    """The columns whose leaving out would save the most rows."""
+    gaps = da.isnan(part.X).sum(axis=0).compute(scheduler=scheduler)
+    names = np.arange(1, len(gaps) + 1) if part.features is None else part.features
+    worst = [at for at in np.argsort(-gaps, kind="stable")[:_COLUMNS_NAMED] if gaps[at]]
+    found = listed(f"column {names.tolist()[at]!r} ({gaps[at]:,})" for at in worst)
+    return f" The most values are missing in {found}." if worst else ""
 
 
 def _check(

@@ -39,10 +39,7 @@ def read_names(
     if len(present) and pc.all(pc.match_substring_regex(present, _WHOLE)).as_py():
         values = pc.if_else(absent, "0", distinct).cast(pa.int64()).to_numpy()
     elif (
-        role == "label"
-        and len(present)
-        and kinds.max() <= Cell.MISSING
-        and _all_differ(numbers[~absent])
+        role == "label" and kinds.max() <= Cell.MISSING and _are_numbers(present, numbers[~absent])
     ):
         values = np.where(absent, 0, numbers)
         values = values if (values % 1).any() else values.astype(np.int64)
@@ -63,8 +60,10 @@ def _as_text(piece: pa.Array) -> pa.Array:
     return piece.cast(pa.string()).fill_null("")
 
 
-def _all_differ(numbers: np.ndarray) -> bool:
-    """Codes such as 1.1 and 1.10 are different classes, though they are one number."""
+def _are_numbers(cells: pa.Array, numbers: np.ndarray) -> bool:
+    """Codes such as 1.1 and 1.10, or 07 and 7, are different classes, though one number."""
+    if not len(cells) or pc.match_substring_regex(cells, r"^0\d|\d{16}$").true_count:
+        return False
     return len(np.unique(numbers)) == len(numbers) or not (numbers % 1).any()
 
 

@@ -12,8 +12,8 @@ from riemdask.storage.options import InputOptions
 from riemdask.storage.readers.parts import UNDECODED
 from riemdask.storage.readers.wording import option, quoted, undecodable
 
-MISSING_WORDS = ("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan")
-MISSING_WORDS += ("NULL", "null", "None")
+MISSING_WORDS = ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"]
+MISSING_WORDS += ["NULL", "null", "None"]
 
 # These patterns are read by both Python's `re` and Arrow's RE2.
 _SPACE = "[ '’\u00a0\u202f\u2009]"

@@ -65,7 +65,9 @@ def _read(
         cells = [batch.columns[columns[0]] for batch in data_rows(content, options)]
         values, gaps, _ = read_names(cells, role, options, place)
         if gaps.any() and options.missing != "drop":
-            raise InputError(f"The label is missing in {place(gaps.argmax())}. {INCOMPLETE_ROWS}")
+            raise InputError(
+                f"The label is missing in {place(int(gaps.argmax()))}. {INCOMPLETE_ROWS}"
+            )
         return values, gaps, [content.names[columns[0]] or role]
     width = values.shape[1] if values.ndim == 2 else 1
     numbered = [role] if width == 1 else [f"{role} {at + 1}" for at in range(width)]

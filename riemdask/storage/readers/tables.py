@@ -65,6 +65,7 @@ def read_tables(tables: list[Table], options: InputOptions, roles: dict[str, lis
     everything = spool.as_array(RawArray(np.dtype(float), (tally.n_rows, len(parsed))))
     part = Part(source, take_columns(everything, kept), features, _placer(rows), checked=True)
     part.notes = notes + _identifiers_among(features, options)
+    part.attrs["text_columns"] = [names[at] for at, k in left_out.items() if tally.words.get(k)]
     if targets:
         part.roles["target"] = take_columns(everything, outputs)
         part.attrs["target_names"] = _spelled(targets, names, source, options)

@@ -125,7 +125,7 @@ def _batches(
         first_line = skipped + 1
         while lines := stream.readlines(BLOCK_CHARACTERS):
             lines[0] = lines[0].lstrip(_BYTE_ORDER_MARK)
-            lines[-1] = lines[-1].rstrip(_END_OF_FILE_MARK)
+            lines[-1] = lines[-1].rstrip(_END_OF_FILE_MARK) or "\n"
             batch, n_lines = _regular_block(lines, delimiter, first_line), len(lines)
             if batch is None:
                 records = _records(itertools.chain(lines, stream), delimiter, first_line)

@@ -96,7 +96,7 @@ def _holds_data(rows: list[list[Any]]) -> bool:
         sum(bool(looks_like_number(_text(cell, "."))) for cell in row[:50])
         for row in rows[:OPENING_ROWS]
     ]
-    return sum(numbers) > 2 and np.count_nonzero(numbers) > 1
+    return sum(numbers) > 2 and sum(map(bool, numbers)) > 1
 
 
 def _sheet_column(cells: tuple[Any, ...], mark: str) -> pa.Array:
