@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 from sklearn.utils import check_random_state
 
-from riemdask.chunked import Samples, as_samples
+from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.errors import InputError, RiemdaskWarning
 
 _MOST_NAMED = 20
@@ -54,14 +54,15 @@ def noise_variances(given: Any, labels: np.ndarray) -> np.ndarray:
 
 
 def with_column(samples: Samples, values: Any, name: str) -> Samples:
-    """The samples with `values`, one for each row, as a last column. Its layout is stale."""
+    """The samples with `values`, one for each row, as a last column; the labels are dropped."""
     column = samples.align(values, name)
     if column.size != samples.n_samples:
         raise InputError(f"{name} must hold one value for each row, not {column.shape}.")
     lazy = isinstance(getattr(values, "data", values), da.Array) or isinstance(values, da.Array)
     checked = as_samples(_as_table(column if lazy else values), name=name, allow_nan=True).data
     joined = da.concatenate([samples.data, checked.rechunk((samples.data.chunks[0], 1))], axis=1)
-    return Samples(joined.rechunk({1: -1}), samples.layout, lazy=samples.lazy or lazy)
+    layout = Layout.unlabelled(joined.shape[1:])
+    return Samples(joined.rechunk({1: -1}), layout, lazy=samples.lazy or lazy)
 
 
 def two_columns(x: Any, y: Any) -> Samples:

@@ -1,13 +1,14 @@
 """`correlate`: every pair of a table's columns, each with a model of its own."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtr
+from dask.delayed import Delayed
 
 from riemdask.chunked import Samples, as_samples
 from riemdask.correlation.arguments import (
@@ -15,12 +16,11 @@ from riemdask.correlation.arguments import (
     named,
     require_choice,
     seed_of,
-    two_columns,
 )
 from riemdask.correlation.bins import Bins
 from riemdask.correlation.graph import Dealing, pair_graph
 from riemdask.correlation.pair import FEWEST_ROWS, MODELS, PairFit
-from riemdask.correlation.results import DIMS, Outcome, deliver, labelled_matrix
+from riemdask.correlation.results import DIMS, Outcome, deliver
 from riemdask.correlation.selection import Selection, select
 from riemdask.correlation.significance import adjusted
 from riemdask.correlation.sums import PairSums
@@ -39,7 +39,6 @@ VARIABLES = {
 }
 # Counts are held in 32 bits.
 _MOST_ROWS = 2**32 - 1
-_QUANTILE_ROWS = 20_000
 
 
 def correlate(
@@ -88,16 +87,48 @@ def correlate(
     RiemdaskWarning
         Naming columns that are constant, and those whose rows look ordered under a random split.
     """
-    samples, selection = select(as_samples(X, sample_dim=sample_dim, allow_nan=True), pairs, target)
-    dealing = _dealing(samples, split, random_state)
-    finish = partial(_matrices, selection, dealing.blocked)
-    outcome = pair_graph(samples, selection, dealing, _numbers, finish)
-    kinds = {name: (selection.shape, dtype) for name, dtype in VARIABLES.items()}
-    left, right = selection.labels[selection.left], selection.labels[selection.right]
-    arrays = deliver(samples, outcome, kinds)
-    result = labelled_matrix(arrays["information"], left, right).to_dataset(name="information")
-    result = result.assign({name: (DIMS, values) for name, values in arrays.items()})
-    return result.assign_attrs(n_rows=samples.n_samples, n_pairs=len(selection.pairs), split=split)
+    samples = as_samples(X, sample_dim=sample_dim, allow_nan=True)
+    job = Correlating.of(samples, pairs, target, split, random_state)
+    kinds = {name: (job.selection.shape, dtype) for name, dtype in VARIABLES.items()}
+    return job.labelled(deliver(job.samples, job.outcome(), kinds))
+
+
+@dataclass(frozen=True, eq=False)
+class Correlating:
+    """A checked request: the columns in use, their pairs, and the dealing of the rows."""
+
+    samples: Samples
+    selection: Selection
+    dealing: Dealing
+
+    @classmethod
+    def of(
+        cls, samples: Samples, pairs: Any, target: Any, split: str, random_state: Any
+    ) -> "Correlating":
+        require_choice("split", split, SPLITS)
+        n = samples.n_samples
+        if not FEWEST_ROWS <= n <= _MOST_ROWS:
+            raise InputError(
+                f"A correlation takes {FEWEST_ROWS} to {_MOST_ROWS:,} rows, not {n:,}."
+            )
+        dealing = Dealing(n, split == "blocked", seed_of(random_state))
+        return cls(*select(samples, pairs, target), dealing)
+
+    def outcome(self) -> Delayed:
+        """The matrices by name, and the warnings."""
+        finish = partial(_matrices, self.selection, self.dealing.blocked)
+        return pair_graph(self.samples, self.selection, self.dealing, _numbers, finish)
+
+    def labelled(self, matrices: dict[str, Any]) -> xr.Dataset:
+        selection = self.selection
+        labels = selection.labels[selection.left], selection.labels[selection.right]
+        attrs = {
+            "n_rows": self.dealing.n_rows,
+            "n_pairs": len(selection.pairs),
+            "split": SPLITS[self.dealing.blocked],
+        }
+        variables = {name: (DIMS, values) for name, values in matrices.items()}
+        return xr.Dataset(variables, dict(zip(DIMS, labels, strict=True)), attrs)
 
 
 def pair_table(result: xr.Dataset) -> pd.DataFrame:
@@ -111,38 +142,6 @@ def pair_table(result: xr.Dataset) -> pd.DataFrame:
     table = pd.DataFrame({DIMS[0]: left[first], DIMS[1]: right[second], **columns})
     order = np.lexsort([-table["information"], table["q_value"] >= LEVEL])
     return table.iloc[order].reset_index(drop=True)
-
-
-def pair_curve(
-    x: Any, y: Any, *, split: str = "random", random_state: Any = 0
-) -> np.ndarray | None:
-    """The model that `correlate` keeps for two columns, as points (m, 2) in their own units.
-
-    It is None where they show no dependence. A line in normal scores is straight only if the
-    columns' distributions have the same shape.
-    """
-    samples = two_columns(x, y)
-    selection = Selection(np.arange(2), np.array([[0, 1]]))
-    dealing = _dealing(samples, split, random_state)
-    graph = pair_graph(samples, selection, dealing, lambda fit: fit, lambda *done: done[-1][0])
-    (fit,) = samples.compute(graph)
-    if not fit.p_value < LEVEL:
-        return None
-    count = min(samples.n_samples, _QUANTILE_ROWS)
-    (rows,) = samples.take(np.random.default_rng(0).choice(samples.n_samples, count, replace=False))
-    rows = rows[~np.isnan(rows).any(axis=1)]
-    if len(rows) < FEWEST_ROWS:
-        return None
-    return np.column_stack([np.quantile(rows[:, j], ndtr(fit.path[:, j])) for j in range(2)])
-
-
-def _dealing(samples: Samples, split: str, random_state: Any) -> Dealing:
-    require_choice("split", split, SPLITS)
-    if not FEWEST_ROWS <= samples.n_samples <= _MOST_ROWS:
-        raise InputError(
-            f"A correlation takes {FEWEST_ROWS} to {_MOST_ROWS:,} rows, not {samples.n_samples:,}."
-        )
-    return Dealing(samples.n_samples, split == "blocked", seed_of(random_state))
 
 
 def _numbers(fit: PairFit) -> tuple[float, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from riemdask.chunked import Samples
@@ -59,15 +60,16 @@ def select(samples: Samples, pairs: Iterable[Any] | None, target: Any) -> tuple[
         chosen = _chosen_pairs(pairs, _Finder(labels))
         used, places = np.unique(chosen, return_inverse=True)
         require_pair_count(len(chosen), len(used) ** 2)
-        return _columns(samples, used), Selection(labels[used], places.reshape(-1, 2))
+        return take_columns(samples, used), Selection(labels[used], places.reshape(-1, 2))
     if np.ndim(target) > 0:
-        name = getattr(target, "name", None) if not hasattr(target, "dask") else None
+        # A Dask array's name is only its key.
+        name = None if isinstance(target, da.Array) else getattr(target, "name", None)
         labels = np.array([*labels.tolist(), "target" if name is None else name], object)
         samples = with_column(samples, target, "target")
     elif target is not None:
         at = _Finder(labels).position(target)
         order = np.append(np.delete(np.arange(len(labels)), at), at)
-        samples, labels = _columns(samples, order), labels[order]
+        samples, labels = take_columns(samples, order), labels[order]
     count = len(labels)
     if count < 2:
         raise InputError("A correlation needs two columns, and there is only one.")
@@ -110,6 +112,6 @@ def _chosen_pairs(pairs: Iterable[Any], finder: _Finder) -> np.ndarray:
     return np.unique(chosen, axis=0)
 
 
-def _columns(samples: Samples, positions: np.ndarray) -> Samples:
+def take_columns(samples: Samples, positions: np.ndarray) -> Samples:
     picked = samples.map(lambda block: block[:, positions], name="columns", width=len(positions))
     return samples.with_data(picked)
