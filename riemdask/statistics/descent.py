@@ -1,13 +1,8 @@
-"""The Karcher iteration: which point to try next, how exactly to solve there, and when to stop.
-
-Passes over the data are the whole cost, so each one is put to use: steps are quasi-Newton, and
-solves are only as exact as the next step needs. Nothing here touches the data.
-"""
+"""The Karcher iteration: whether to take a step, how exactly to solve, and when to stop."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -16,8 +11,7 @@ from riemdask.geometry import Metric
 from riemdask.geometry.rows import exp_rows
 from riemdask.statistics.frame import Frame
 from riemdask.statistics.state import MeanState, Reading
-
-Measure = Callable[[np.ndarray, float], Reading]
+from riemdask.statistics.steps import Measure, Rehearsal, quasi_newton_step
 
 LOOSEST_TOL = 1e-3
 _TIGHTEST_TOL = 1e-12
@@ -28,8 +22,6 @@ _USUAL_CONTRACTION = 0.05
 _SHORT_STEP = 1e-3
 _MOST_JUMPS = 4
 _MOST_RETREATS = 4
-# The variance's curvature is 1 in flat space. A secant far outside this range measured a jump.
-_CURVATURES = (1e-3, 1e3)
 
 
 def first_state(reading: Reading, tol: float, log_tol: float, n_samples: int) -> MeanState:
@@ -40,7 +32,11 @@ def first_state(reading: Reading, tol: float, log_tol: float, n_samples: int) ->
 
 
 def descend(
-    state: MeanState, metric: Metric, measure: Measure, max_iter: int
+    state: MeanState,
+    metric: Metric,
+    measure: Measure,
+    max_iter: int,
+    measure_sample: Measure | None = None,
 ) -> Iterator[MeanState]:
     """The state after each further pass, up to the converged one.
 
@@ -52,14 +48,21 @@ def descend(
     while not state.converged:
         _require_hope(state, max_iter)
         frame = Frame.at(metric, state.mean)
+        rehearsed = 0
+        if measure_sample and state.rehearse:
+            rehearsal = Rehearsal(metric, measure_sample, state.log_tol)
+            state = replace(state, step=rehearsal.improve(state.best, state.step))
+            rehearsed = rehearsal.n_solves
         try:
             point = exp_rows(metric, state.step[None], state.mean)[0]
             reading = measure(point, state.log_tol)
         except SolverError:
             if _is_short(state, frame) or state.n_retreats == _MOST_RETREATS:
                 raise
-            state = replace(state, step=state.step / 4, n_retreats=state.n_retreats + 1)
+            retreats = state.n_retreats + 1
+            state = replace(state, step=state.step / 4, n_retreats=retreats, rehearse=False)
         else:
+            reading = replace(reading, n_solves=reading.n_solves + rehearsed)
             state = _judge(state, reading, frame, metric)
             yield state
 
@@ -85,7 +88,10 @@ def _judge(state: MeanState, trial: Reading, frame: Frame, metric: Metric) -> Me
         or (by_slopes and (best.residual <= 2 * best.residual_error or _meets(trial, state.tol)))
     )
     multiple = np.linalg.norm(step) / np.linalg.norm(before) if before.any() else 0.0
-    state = replace(state, history=(*state.history, _history_row(trial, multiple, accepted)))
+    history = (*state.history, _history_row(trial, multiple, accepted))
+    # A sample that misled once is not asked again.
+    rehearse = state.rehearse and accepted and trial.residual < best.residual / 2
+    state = replace(state, history=history, rehearse=rehearse)
     if not accepted:
         bend = slope_after - slope_before if by_slopes else 2 * (rise - slope_before)
         lowest = -slope_before / bend if bend > 0 else 0.5
@@ -98,31 +104,8 @@ def _judge(state: MeanState, trial: Reading, frame: Frame, metric: Metric) -> Me
     state = replace(state, trail=trail, n_jumps=state.n_jumps + fruitless)
     if _meets(trial, state.tol):
         return replace(state, converged=True)
-    step = _quasi_newton_step(trail, Frame.at(metric, trial.point))
+    step = quasi_newton_step(trail, Frame.at(metric, trial.point))
     return replace(state, step=step, log_tol=_next_log_tol(state))
-
-
-def _quasi_newton_step(trail: tuple[Reading, ...], frame: Frame) -> np.ndarray:
-    """The mean Log, times L-BFGS's inverse Hessian from the secants along the trail."""
-    secants = []
-    for older, newer in pairwise(trail):
-        moved = frame.from_logs(newer.point - older.point)
-        changed = frame.from_logs(older.mean_log - newer.mean_log)
-        overlap = moved @ changed
-        if overlap > max(_CURVATURES[0] * moved @ moved, changed @ changed / _CURVATURES[1]):
-            secants.append((moved, changed, overlap))
-    step = frame.from_logs(trail[-1].mean_log)
-    shares = []
-    for moved, changed, overlap in reversed(secants):
-        shares.append(moved @ step / overlap)
-        step = step - shares[-1] * changed
-    if secants:
-        _, changed, overlap = secants[-1]
-        step = step * (overlap / (changed @ changed))
-    for (moved, changed, overlap), share in zip(secants, reversed(shares), strict=True):
-        step = step + (share - changed @ step / overlap) * moved
-    length, reach = np.linalg.norm(step), math.sqrt(trail[-1].variance)
-    return frame.to_logs(step * (reach / length) if length > reach else step)
 
 
 def _next_log_tol(state: MeanState) -> float:
@@ -131,7 +114,8 @@ def _next_log_tol(state: MeanState) -> float:
     previous = state.trail[-2].residual if len(state.trail) > 1 else 0.0
     contraction = min(best.residual / previous, 1.0) if previous else _USUAL_CONTRACTION
     if state.log_tol > tol:
-        wanted = max(0.1 * contraction * best.residual, tol)
+        # Aim well below the residual that the next pass is likely to find.
+        wanted = max(0.3 * contraction * best.residual, tol)
         # Whole decades, so that rounding in the sums can't change what the solver is asked.
         return min(state.log_tol, tol * 10.0 ** math.floor(math.log10(wanted / tol)))
     no_room = best.residual < tol / 2 < best.residual_error

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.base import clone
@@ -18,6 +19,7 @@ from riemdask.statistics.inputs import Weights, as_point
 from riemdask.statistics.passes import Passes
 from riemdask.statistics.progress import progress_bar
 from riemdask.statistics.state import MeanState, history_table
+from riemdask.statistics.steps import Measure, Rehearsal
 
 Callback = Callable[[MeanState], object]
 
@@ -80,9 +82,10 @@ class MeanEstimator(ChunkedEstimator):
     def _fit_mean(
         self, passes: Passes, callback: Callback | None, resume: MeanState | None
     ) -> None:
+        sample = passes.measure_sample if passes.can_sample and not is_flat(self.metric_) else None
         with progress_bar(self.progress, resume.n_iter if resume else 0) as bar:
-            state = self._start(passes) if resume is None else self._resumable(resume, passes)
-            later = descend(state, self.metric_, passes.measure, self.max_iter)
+            state = self._resumable(resume, passes) if resume else self._start(passes, sample)
+            later = descend(state, self.metric_, passes.measure, self.max_iter, sample)
             for state in itertools.chain([] if resume else [state], later):  # noqa: B020
                 bar.set_postfix_str(f"residual {state.best.residual:.1e}", refresh=False)
                 bar.update()
@@ -93,16 +96,21 @@ class MeanEstimator(ChunkedEstimator):
         self.n_iter_ = state.n_iter
         self.history_ = history_table(state.history)
 
-    def _start(self, passes: Passes) -> MeanState:
-        tol = passes.options.tol
-        if self.init is None:
-            point, log_tol = passes.euclidean_mean(), max(LOOSEST_TOL, tol)
+    def _start(self, passes: Passes, sample: Measure | None) -> MeanState:
+        tol, rehearsed = passes.options.tol, 0
+        # A flat metric's centroid, or a given start, may be the answer: only a full pass can tell.
+        log_tol = tol if self.init is not None or is_flat(self.metric_) else max(LOOSEST_TOL, tol)
+        if self.init is not None:
+            point = as_point(self.init, self.layout_, "init")
         else:
-            # A given start may be the answer already, which only a full pass can tell.
-            point, log_tol = as_point(self.init, self.layout_, "init"), tol
-        if is_flat(self.metric_):
-            log_tol = tol
-        return first_state(passes.measure(point, log_tol), tol, log_tol, passes.samples.n_samples)
+            point, sample_centroid = passes.centroids()
+            if sample:
+                rehearsal = Rehearsal(self.metric_, sample, log_tol)
+                point = rehearsal.start(point, sample_centroid)
+                rehearsed = rehearsal.n_solves
+        reading = passes.measure(point, log_tol)
+        reading = replace(reading, n_solves=reading.n_solves + rehearsed)
+        return first_state(reading, tol, log_tol, passes.samples.n_samples)
 
     def _resumable(self, state: MeanState, passes: Passes) -> MeanState:
         theirs = (state.n_samples, len(state.mean), state.tol)

@@ -17,6 +17,10 @@ from riemdask.statistics.frame import Frame
 from riemdask.statistics.solves import DISTANCE, ERROR, Solver
 from riemdask.statistics.state import Reading
 
+# Rehearsals use every so many rows, counted across chunks; they pay from this many rows on.
+SAMPLE_STRIDE = 16
+FEWEST_ROWS_TO_SAMPLE = 8192
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -77,10 +81,21 @@ class Passes:
     keep: Callable[[da.Array], da.Array] | None = None
     _last: Pass | None = field(default=None, init=False)
 
-    def euclidean_mean(self) -> np.ndarray:
-        """The weighted mean; exact along a feature that doesn't vary."""
-        total = reduce_rows(self.samples, _Extent.of, name="centroid", weights=self.weights)
-        return np.clip(total.sum / total.weight, total.lowest, total.highest)
+    @property
+    def can_sample(self) -> bool:
+        # A few heavy rows would leave a sample of weighted ones saying little.
+        return self.weights is None and self.samples.n_samples >= FEWEST_ROWS_TO_SAMPLE
+
+    def centroids(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Euclidean means of all rows, weighted, and of the sample."""
+        weights = [] if self.weights is None else [self.weights]
+        whole, sample = self.samples.reduce(_extents, *weights, name="centroid", offset=True)
+        return whole.mean, sample.mean
+
+    def measure_sample(self, point: np.ndarray, log_tol: float) -> Reading:
+        solver = Solver(self.metric, Frame.at(self.metric, point), self.options)
+        sums = partial(_sample_sums, solver, log_tol)
+        return _reading(self.samples.reduce(sums, name="log-sample", offset=True), solver.frame)
 
     def measure(self, point: np.ndarray, log_tol: float) -> Reading:
         return self._run(point, log_tol).reading
@@ -144,9 +159,31 @@ class _Extent:
         bounds = counted.min(axis=0, initial=np.inf), counted.max(axis=0, initial=-np.inf)
         return cls(float(weights.sum()), weights @ rows, *bounds)
 
+    @property
+    def mean(self) -> np.ndarray:
+        """Exact along a feature that doesn't vary."""
+        return np.clip(self.sum / self.weight, self.lowest, self.highest)
+
     def __add__(self, other: "_Extent") -> "_Extent":
         bounds = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
         return _Extent(self.weight + other.weight, self.sum + other.sum, *bounds)
+
+
+def _sample_of(rows: np.ndarray, first_row: int) -> np.ndarray:
+    return rows[-first_row % SAMPLE_STRIDE :: SAMPLE_STRIDE]
+
+
+def _extents(
+    rows: np.ndarray, weights: np.ndarray | None = None, *, first_row: int
+) -> tuple[_Extent, _Extent]:
+    return _Extent.of(rows, weights), _Extent.of(_sample_of(rows, first_row))
+
+
+def _sample_sums(solver: Solver, log_tol: float, rows: np.ndarray, *, first_row: int) -> Sums:
+    sample, table = _sample_of(rows, first_row), np.empty((0, rows.shape[1] + 2))
+    if len(sample):
+        table = solver.table(sample, first_row=0, log_tol=log_tol)
+    return _chunk_sums(solver.frame, False, table)
 
 
 def _by_name(
@@ -171,7 +208,7 @@ def _chunk_sums(
         squared_distance=float(weighted @ distance),
         log_error=float(weighted @ error),
         squared_distance_error=2 * float(weighted @ (distance * error)),
-        worst_error=float(error.max()),
+        worst_error=float(error.max(initial=0)),
         n_solves=int(np.count_nonzero(weights)),
         moments=joint_moments(coordinates, weights, targets) if gather_moments else None,
     )

@@ -62,6 +62,8 @@ class MeanState:
         The tolerance of the next pass's solves.
     history : tuple of dict
         One row for each pass.
+    rehearse : bool
+        Whether to improve `step` on a sample of the rows first, where there are enough of them.
     n_jumps : int
         Steps across a discontinuity of the variance that brought no progress.
     n_retreats : int
@@ -75,6 +77,7 @@ class MeanState:
     log_tol: float
     history: tuple[dict[str, Any], ...]
     converged: bool = False
+    rehearse: bool = True
     n_jumps: int = 0
     n_retreats: int = 0
 
