@@ -1,0 +1,1 @@
+"""A run from end to end: configuration, cluster, stages and report."""
