@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from riemdask.errors import InputError
+
 # Eigenvalues of the correlation matrix below this share of the largest are rounding noise.
 _RANK_CUTOFF = 1e-12
 # Entries this close to the largest count as tied with it.
@@ -12,6 +14,11 @@ _EQUAL = 1e-10
 
 def column_deviations(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """Standard deviations (D,), and exactly 0 where a column varies by rounding alone."""
+    if not np.isfinite(variance).all():
+        raise InputError(
+            f"Column {np.argmin(np.isfinite(variance))} (counting from 0) holds values too large "
+            "to square. Rescale it, or remove what stands for missing values."
+        )
     deviation = np.sqrt(variance)
     return np.where(deviation > 8 * np.finfo(float).eps * np.abs(mean), deviation, 0.0)
 

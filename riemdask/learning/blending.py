@@ -1,4 +1,4 @@
-"""From learned tensors to a metric: shrinkage, and the choice of rho."""
+"""From learned tensors to a metric: their scales, shrinkage, and the choice of rho."""
 
 import numpy as np
 from scipy.optimize import brentq
@@ -26,6 +26,12 @@ def shrink(tensors: np.ndarray, target: np.ndarray, shrinkage: float) -> np.ndar
     return (1 - shrinkage) * tensors + shrinkage * (
         np.diag(target) if tensors.ndim == 3 else target
     )
+
+
+def level(tensors: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Scale each tensor so that `step` (D,) has the same length in all of them."""
+    lengths = (tensors @ step if tensors.ndim == 3 else tensors * step) @ step
+    return (tensors.T * (lengths.mean() / lengths)).T if lengths.all() else tensors
 
 
 def in_data_units(tensors: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ class LocalCovariance(ChunkedEstimator):
         rows = np.random.default_rng(seed).choice(samples.n_samples, self.n_samples_used_, False)
         (points,) = samples.take(rows)
         with one_thread():
-            scale = column_scale(points) if self.standardize else np.ones(samples.n_features)
+            scale = np.where(self.standardize, column_scale(points), 1.0)
             scaled = (points - points[0]) / scale
             cells = self._cluster(scaled, seed)
             centers = np.stack([points[cell].mean(axis=0) for cell in cells])

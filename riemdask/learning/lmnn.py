@@ -13,7 +13,7 @@ from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.geometry.limits import require_metric_size
 from riemdask.learning import arguments
-from riemdask.learning.blending import blend, in_data_units, shrink
+from riemdask.learning.blending import blend, in_data_units, level, shrink
 from riemdask.learning.classes import bin_target, encode_labels, sample_classes
 from riemdask.learning.margin.neighbors import nearest_rows
 from riemdask.learning.margin.solver import fit_margins
@@ -37,7 +37,8 @@ class LocalLMNN(ChunkedEstimator):
     rho : float or "auto"
         Sharpness of the blend. "auto" gives the median row a largest weight of 0.7.
     n_bins : int or None
-        Cut a continuous `y` into this many classes of equal size.
+        Cut a continuous `y` into this many classes of equal size. Their tensors are scaled to
+        agree on the distance from the lowest centre to the highest.
     shrinkage : float
         From 0 to 1: the share of each tensor that is replaced by `shrinkage_target_`.
     standardize : bool or "auto"
@@ -156,10 +157,11 @@ class LocalLMNN(ChunkedEstimator):
     def _check_size(self, n_rows: int, n_features: int) -> None:
         n_classes, full = len(self.classes_), self.form == "full"
         require_metric_size(n_classes, n_features, full)
-        # Copies of the sample, and L-BFGS's history of the factors.
+        # Copies of the sample, the target pairs, and L-BFGS's history of the factors.
         tensor_size = n_features**2 if full else n_features
         require_memory(
             (8 + 2 * min(n_classes, 50) * full) * n_rows * n_features
+            + 8 * n_rows * min(self.n_neighbors, n_rows)
             + 40 * n_classes * tensor_size,
             f"Learning {n_classes:,} {self.form} tensors from {n_rows:,} × {n_features:,} values",
             "Reduce the features with Whitener, lower max_samples, or use form='diagonal'.",
@@ -203,8 +205,14 @@ class LocalLMNN(ChunkedEstimator):
                 ConvergenceWarning,
                 stacklevel=3,
             )
+        tensors = in_data_units(fit.tensors, scale)
+        if self.n_bins is not None:
+            # The outer bins are wide and have one boundary, so their tensors come out smaller.
+            # Left so, the Log would bend a linear target into an S, which regression can't fit.
+            lowest, highest = points[: bounds[1]], points[bounds[-2] :]
+            tensors = level(tensors, highest.mean(axis=0) - lowest.mean(axis=0))
         self.shrinkage_target_ = fit.isotropic / scale**2
-        return shrink(in_data_units(fit.tensors, scale), self.shrinkage_target_, self.shrinkage)
+        return shrink(tensors, self.shrinkage_target_, self.shrinkage)
 
 
 def _agreement(points: np.ndarray, bounds: np.ndarray) -> float:

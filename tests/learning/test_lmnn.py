@@ -197,6 +197,16 @@ def test_bins_find_the_direction_of_a_continuous_target():
     assert both.metric_ == learner.metric_
 
 
+@forms
+def test_bins_agree_on_the_length_of_the_target(form):
+    X = np.random.default_rng(0).normal(size=(300, 8))
+    learner = LocalLMNN(form=form, n_bins=5).fit(X, X[:, 0])
+    step = learner.metric_.centers[-1] - learner.metric_.centers[0]
+    lengths = matrices(learner) @ step @ step
+    assert_allclose(lengths, lengths[0])
+    assert not np.allclose(*matrices(learner)[:2], rtol=0.01)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_heavy_ties_share_a_bin(sign):
     X, _ = blobs(100)

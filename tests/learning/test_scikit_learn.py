@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -8,6 +9,7 @@ from sklearn.utils.estimator_checks import (
     check_estimator,
 )
 
+from riemdask.errors import InputError
 from riemdask.learning import Deskewer, LocalCovariance, LocalLMNN, Whitener
 
 ESTIMATORS = [
@@ -31,6 +33,15 @@ def test_check_deskewer():
         ["check_fit_non_negative", "check_positive_only_tag_during_fit"], reason
     )
     check_estimator(Deskewer((1, -1)), expected_failed_checks=expected, on_skip=None)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_values_that_overflow_name_their_column(estimator):
+    X = np.random.default_rng(0).normal(size=(30, 3))
+    X[4, 1] = 1e300
+    with pytest.raises(InputError, match="Column 1"):
+        clone(estimator).fit(X, np.arange(30) % 3)
 
 
 def test_changed_feature_names_are_caught():
