@@ -21,6 +21,7 @@ from riemdask.errors import ClusterError, InputError, MissingExtraError
 from riemdask.pipeline.cluster_settings import ClusterSettings, TlsSettings
 from riemdask.pipeline.cluster_start import (
     ANY_LOOPBACK_PORT,
+    ONE_BLAS_THREAD,
     close_on_exit,
     load_security,
     start_scheduler,
@@ -106,10 +107,11 @@ class JobPool:
         return job.job_id is not None
 
     async def _forget_ended(self, idle: set[str]) -> None:
-        queued = await self._queued()
-        for name in sorted(idle) if queued is not None else ():
+        if (queued := await self._queued()) is None:
+            return
+        for name in sorted(idle):
             job_id = self._jobs[name].job_id
-            if job_id in queued:  # type: ignore[operator]
+            if job_id in queued:
                 continue
             del self._jobs[name]
             if job_id is None:
@@ -168,8 +170,12 @@ def job_options(settings: ClusterSettings, tls: TlsSettings) -> dict[str, Any]:
         "account": jobs.account,
         "walltime": jobs.walltime,
         "job_extra_directives": [*log_directives, *jobs.directives],
-        # Workers find relative paths where the driver does; PBS would start them in $HOME.
-        "job_script_prologue": [f"cd {shlex.quote(str(Path.cwd()))}", *jobs.prologue],
+        "job_script_prologue": [
+            # Workers find relative paths where the driver does; PBS would start them in $HOME.
+            f"cd {shlex.quote(str(Path.cwd()))}",
+            *jobs.prologue,
+            *(f"export {name}={value}" for name, value in ONE_BLAS_THREAD.items()),
+        ],
         "worker_extra_args": arguments,
     }
 

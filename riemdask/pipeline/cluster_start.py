@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 import time
@@ -22,6 +23,8 @@ from riemdask.pipeline.cluster_settings import LEAST_MEMORY, ClusterSettings, Tl
 logger = logging.getLogger(__name__)
 
 ANY_LOOPBACK_PORT = "127.0.0.1:0"
+# Dask sets these too, but yields to a shell profile or a module that asks for every core.
+ONE_BLAS_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _DEFAULT_DASHBOARD = "127.0.0.1:8787"
 _ROOMY_WORKER = 10**9
 _CONNECT_SECONDS = 30.0
@@ -42,11 +45,12 @@ def local_workers(settings: ClusterSettings) -> int:
 
 def start_local(stack: ExitStack, settings: ClusterSettings, *, verbose: bool) -> LocalCluster:
     """A cluster on loopback that scales by single-threaded processes; it has none yet."""
+    os.environ.update(ONE_BLAS_THREAD)  # workers inherit it, and read it as they load NumPy
     return start_scheduler(
         stack,
         settings,
         host="127.0.0.1",
-        threads_per_worker=1,  # Dask's nanny also holds each BLAS to one thread
+        threads_per_worker=1,
         memory_limit=settings.memory_bytes or MEMORY_LIMIT // local_workers(settings),
         silence_logs=logging.INFO if verbose else logging.CRITICAL + 1,
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riemdask.correlation.pairwise import LEVEL
 from riemdask.pipeline.report_subject import Subject, counted, fixed, number
-from riemdask.plot.correlation import SIGNIFICANCE
 
 _MOST_TARGETS = 3
 # How far the information correlation must pass |Pearson| for a pair to count as non-linear.
@@ -68,7 +68,7 @@ def _components(subject: Subject) -> Iterator[Answer]:
 def _dependence(subject: Subject) -> Iterator[Answer]:
     if subject.matrices is None:
         return
-    related = subject.pairs[subject.pairs["q_value"] < SIGNIFICANCE]
+    related = subject.pairs[subject.pairs["q_value"] < LEVEL]
     figure = f"{len(related):,} of {len(subject.pairs):,}"
     if related.empty:
         sentence = "No pair shows more dependence than chance would give."

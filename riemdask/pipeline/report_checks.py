@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from riemdask.correlation.pairwise import LEVEL
 from riemdask.pipeline.report_subject import Subject, counted, fixed, number
-from riemdask.plot.correlation import SIGNIFICANCE
 
 Level = Literal["failed", "caution", "passed", "note"]
 
@@ -128,7 +128,7 @@ def _dependence(subject: Subject) -> Iterator[Check]:
     yield Check(
         "passed",
         "Each pair was tested on rows that its fit had not seen. Of the pairs called related, "
-        f"at most {SIGNIFICANCE:.0%} are expected to be so by chance.",
+        f"at most {LEVEL:.0%} are expected to be so by chance.",
     )
     if few := int((rows < _FEW_PAIR_ROWS).sum()):
         yield Check(

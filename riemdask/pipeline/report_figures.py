@@ -49,7 +49,9 @@ def regression(subject: Subject) -> list[Picture]:
         draw = partial(plot.predictions, columns["target"].rename(name), columns["prediction"])
         pictures.append(_picture(draw, f"“{name}” on {rows}. On the line, a prediction is exact."))
         if "regression_rmse" in results:
-            table = results["regression_rmse"].isel(output=at).transpose(..., "method").to_pandas()
+            table = (
+                results["regression_rmse"].isel(output=at).transpose(..., "projection").to_pandas()
+            )
             draw = partial(plot.error_by_dimension, table, ylabel="root-mean-square error")
             caption = f"The error in “{name}” on {rows}, by the number of components used."
             pictures.append(_picture(draw, caption))
@@ -59,7 +61,7 @@ def regression(subject: Subject) -> list[Picture]:
 def neighbors(subject: Subject) -> list[Picture]:
     if "neighbor_error" not in subject.results:
         return []
-    table = 100 * subject.results["neighbor_error"].transpose(..., "method").to_pandas()
+    table = 100 * subject.results["neighbor_error"].transpose(..., "projection").to_pandas()
     draw = partial(plot.error_by_dimension, table, ylabel="misclassified (%)")
     return [_picture(draw, "Held-out rows, each given the class of its nearest training rows.")]
 

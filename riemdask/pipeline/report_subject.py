@@ -9,16 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from riemdask.correlation import pair_table
-
-_MATRICES = (
-    "information",
-    "p_value",
-    "q_value",
-    "pearson",
-    "riemann_pearson",
-    "model",
-    "n_samples",
-)
+from riemdask.correlation.pairwise import VARIABLES
 
 
 class Subject:
@@ -50,7 +41,7 @@ class Subject:
         """The result of `correlate` in memory, under its own names for the dimensions."""
         if "information" not in self.results:
             return None
-        matrices = self.results[list(_MATRICES)].reset_coords(drop=True).compute()
+        matrices = self.results[list(VARIABLES)].reset_coords(drop=True).compute()
         dims = zip(matrices["information"].dims, ("feature", "feature_other"), strict=True)
         return matrices.rename({old: new for old, new in dims if old != new})
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from riemdask.correlation.pairwise import LEVEL
 from riemdask.pipeline.report_subject import Subject, counted, duration, fixed, number
-from riemdask.plot.correlation import SIGNIFICANCE
 
 _MOST_PAIRS = 25
 _MOST_WORKERS = 8
@@ -85,7 +85,7 @@ def strongest_pairs(subject: Subject) -> list[Table]:
         return []
     rows = []
     for pair in subject.pairs.head(_MOST_PAIRS).to_dict("records"):
-        related = pair["q_value"] < SIGNIFICANCE
+        related = pair["q_value"] < LEVEL
         rows.append(
             [
                 str(pair["feature"]),
@@ -111,7 +111,7 @@ def strongest_pairs(subject: Subject) -> list[Table]:
     ]
     caption = (
         f"q is the p-value adjusted for {counted(len(subject.pairs), 'test')}; "
-        f"below {SIGNIFICANCE}, a pair counts as related."
+        f"below {LEVEL}, a pair counts as related."
     )
     if len(rows) < len(subject.pairs):
         caption = f"The {len(rows)} strongest pairs. {caption}"

@@ -14,11 +14,12 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 from sklearn.utils.validation import check_is_fitted
 
+from riemdask.correlation import pair_curve
+from riemdask.correlation.pairwise import LEVEL
 from riemdask.errors import InputError
 from riemdask.plot._cloud import Cloud, locate, name_axes
 from riemdask.plot._style import BLUE, INK, RED, axes, colour_bar, halo, literal, remark
 
-SIGNIFICANCE = 0.05
 _UNSUPPORTED = "#dcdfe3"
 _TITLES = {
     "information": "information correlation",
@@ -93,9 +94,7 @@ def pair(
     split, random_state
         As in `correlate`.
     """
-    from riemdask.correlation import pair_curve
-
-    curve = pair_curve(x, y, split=split, random_state=random_state)  # type: ignore[arg-type]
+    curve = pair_curve(x, y, split=split, random_state=random_state)
     return draw_pair(Cloud.of_vectors(x, y), curve, axes(ax, (5.2, 4.6)))
 
 
@@ -163,7 +162,7 @@ def _table(result: Any, variable: str) -> tuple[pd.DataFrame, str, bool]:
             raise InputError(f"There is no matrix {variable!r} to draw; choose from {offered}.")
         tested = variable in _TITLES and "q_value" in result
         result = result[[variable, "q_value"] if tested else [variable]].compute()
-        unsupported = result["q_value"] >= SIGNIFICANCE if tested else np.False_
+        unsupported = result["q_value"] >= LEVEL if tested else np.False_
         result, hidden = result[variable].where(~unsupported), bool(unsupported.any())
     if np.ndim(result) != 2 or 0 in np.shape(result):
         raise InputError(f"Expected a matrix, not shape {np.shape(result)}.")

@@ -70,13 +70,17 @@ def metric_ellipses(
     grid = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 2)
 
     ax = axes(ax, (6.4, 5.2))
-    ax.add_collection(_ellipses(grid, np.asarray(metric.metric_matrix(grid)), sides / cells))
+    matrices = np.asarray(metric.metric_matrix(grid))
+    ax.add_collection(_ellipses(grid, matrices, sides / cells, coloured=labels is None))
     if cloud is not None:
-        cloud.draw(ax, colour=INK)
-    for curve in curves:
+        cloud.draw(ax, colour=INK, strength=0.45 if labels is None else 1.0)
+    if curves:
         colour = RED if labels is None else INK
-        ax.plot(*curve.T, color=colour, linewidth=1.8, path_effects=halo(3.2), zorder=3)
-        ax.plot(*curve[[0, -1]].T, "o", color=colour, markeredgecolor="white", zorder=4)
+        # One broken line, so that no curve's white edge cuts into its neighbours.
+        broken = np.vstack([part for curve in curves for part in (curve, [np.nan, np.nan])])
+        ax.plot(*broken.T, color=colour, linewidth=1.6, path_effects=halo(3), zorder=3)
+        ends = np.vstack([curve[[0, -1]] for curve in curves])
+        ax.plot(*ends.T, "o", color=colour, markeredgecolor="white", zorder=4)
     ax.set(xlim=bounds[0], ylim=bounds[1], aspect="equal" if to_scale else "auto")
     return ax
 
@@ -89,7 +93,9 @@ def _bounds(points: np.ndarray) -> np.ndarray:
     return np.column_stack([points.min(axis=0) - margin, points.max(axis=0) + margin])
 
 
-def _ellipses(grid: np.ndarray, matrices: np.ndarray, cell: np.ndarray) -> PolyCollection:
+def _ellipses(
+    grid: np.ndarray, matrices: np.ndarray, cell: np.ndarray, coloured: bool
+) -> PolyCollection:
     """The sets vᵀ M v = constant about each grid point (m, 2), for matrices (m, 2, 2)."""
     stiffness, directions = np.linalg.eigh(matrices * np.outer(cell, cell))
     radii = stiffness**-0.5  # in cells; the first is the longer
@@ -101,7 +107,7 @@ def _ellipses(grid: np.ndarray, matrices: np.ndarray, cell: np.ndarray) -> PolyC
     shade = (cost - cost.min()) / max(np.ptp(cost), 1.0)
     return PolyCollection(
         list(grid[:, None] + outlines),
-        facecolors=colormaps["Blues"](0.13 + 0.55 * shade),
+        facecolors=colormaps["Blues" if coloured else "Greys"](0.12 + 0.4 * shade),
         edgecolors=MUTED,
         linewidths=0.4,
         zorder=0.5,
