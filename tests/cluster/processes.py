@@ -1,0 +1,39 @@
+"""What the tests of real clusters share."""
+
+import time
+
+import dask
+import psutil
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def listening_hosts(processes):
+    return {
+        connection.laddr.ip
+        for process in processes
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+
+
+def add_up():
+    """45, by way of Dask's default scheduler."""
+    return dask.delayed(sum)([dask.delayed(abs)(-k) for k in range(10)]).compute()
+
+
+def endless_task():
+    dask.delayed(time.sleep)(500).compute()
