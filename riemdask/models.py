@@ -25,6 +25,7 @@ from riemdask.storage.stores import open_store, write_store
 
 _KIND = "model"
 ESTIMATORS = (
+    "Deskewer",
     "KarcherMean",
     "LocalCovariance",
     "LocalLMNN",

@@ -8,8 +8,7 @@ from riemdask.errors import InputError
 from riemdask.learning.arguments import is_number, require_count
 from riemdask.learning.axes import orient, principal_axes
 
-# Variances this close, relative to their size, have no eigenvectors of their own.
-_TIED_VARIANCE = 1e-9
+# Features this close in their share of a subspace are taken in their order.
 _TIED_PIVOT = 1e-6
 
 
@@ -36,10 +35,6 @@ def leading_components(
     variances, axes = principal_axes(covariance)
     real = variances > accuracy**2 * variances.sum()
     variances, axes = variances[real], axes[real]
-    gaps = np.flatnonzero(variances[1:] < (1 - _TIED_VARIANCE) * variances[:-1])
-    for tied in np.split(np.arange(len(variances)), gaps + 1):
-        if len(tied) > 1:
-            axes[tied] = _basis_near_features(axes[tied].T @ axes[tied], len(tied))
     if n_components is None:
         count = len(covariance)
     elif n_components >= 1:

@@ -17,9 +17,10 @@ from riemdask.statistics.frame import Frame
 from riemdask.statistics.solves import DISTANCE, ERROR, Solver
 from riemdask.statistics.state import Reading
 
-# Rehearsals use every so many rows, counted across chunks; they pay from this many rows on.
-SAMPLE_STRIDE = 16
+# Rehearsals use this share of the rows, and pay from this many rows on.
+_SAMPLE_SHARE = 1 / 16
 FEWEST_ROWS_TO_SAMPLE = 8192
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +171,12 @@ class _Extent:
 
 
 def _sample_of(rows: np.ndarray, first_row: int) -> np.ndarray:
-    return rows[-first_row % SAMPLE_STRIDE :: SAMPLE_STRIDE]
+    """Rows chosen by their number alone: evenly spread, and in step with no period of the data.
+
+    A fixed stride would take all of them from one source where a file alternates between two.
+    """
+    numbers = np.arange(first_row, first_row + len(rows))
+    return rows[numbers * _GOLDEN_RATIO % 1 < _SAMPLE_SHARE]
 
 
 def _extents(
