@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
+import dask
 import numpy as np
 import psutil
 from distributed import performance_report
@@ -37,6 +38,8 @@ class Compute:
     def __enter__(self) -> Self:
         # The number of BLAS threads changes the last bits of the driver's own sums.
         self._stack.enter_context(threadpool_limits(1))
+        # Dask's other way to rechunk keeps state on the workers, and restarts when one is lost.
+        self._stack.enter_context(dask.config.set({"array.rechunk.method": "tasks"}))
         return self
 
     def __exit__(self, *failure: Any) -> None:

@@ -99,7 +99,10 @@ def as_variables(regression: Stage | None, neighbors: Stage | None) -> xr.Datase
         found["regression_dimension"] = np.arange(1, rmse.shape[1] + 1)
     if neighbors is not None:
         study = neighbors.facts["neighbors"]
-        found["neighbor_error"] = (("projection", "dimension"), [study["error"][m] for m in METHODS])
+        found["neighbor_error"] = (
+            ("projection", "dimension"),
+            [study["error"][m] for m in METHODS],
+        )
         found["dimension"] = study["dimensions"]
     return found.assign_coords(projection=np.array(METHODS, object)) if found else found
 

@@ -1,0 +1,212 @@
+"""What a second run reuses, and what a failed one leaves."""
+
+import errno
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import riemdask as rd
+from riemdask.pipeline.config_file import parse_config
+from riemdask.pipeline.run import run
+from riemdask.pipeline.status import read_status
+from riemdask.storage.checkpoints import StageStore
+from tests.pipeline.conftest import Project, make_table
+
+FLAT = '[metric]\nkind = "euclidean"\n'
+
+
+def redone(finished):
+    stages = finished.summary["stages"]
+    return [s["name"] for s in stages if not s["reused"] and s["fingerprint"]][1:]
+
+
+def assert_same_bits(left, right):
+    xr.testing.assert_identical(left.drop_attrs(), right.drop_attrs())
+
+
+def test_only_stages_downstream_of_a_change_are_redone(project, solved_rows, monkeypatch):
+    first = project.run()
+    solved_rows.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr("riemdask.pipeline.compute.Compute.start_cluster", pytest.fail)
+        project.write(project.table)
+        again = project.run("[solver]\nmax_iter = 50\n[cluster]\nworkers = 3")
+    assert (again.is_new, again.summary["run"]) == (False, first.summary["run"])
+    assert "nothing had changed" in str(read_status(project.output))
+
+    assert redone(project.run("[pga]\nn_components = 2")) == ["pga", "evaluation"]
+    assert redone(project.run("[regression]\nalpha = 1")) == ["regression", "evaluation"]
+    assert redone(project.run(output='export = "csv"')) == []
+    assert not solved_rows
+    downstream = ["mean", "pga", "regression", "evaluation"]
+    assert redone(project.run("[metric]\nrho = 0.5")) == ["metric", *downstream]
+    assert not (project.output / "scores.csv").exists()
+    monkeypatch.setattr("riemdask.pipeline.stages.code_version", lambda: "another")
+    assert redone(project.run("[metric]\nrho = 0.5"))[0] == "prepare"
+
+
+def test_a_zarr_store_changed_in_place_is_noticed(tmp_path, in_process, monkeypatch):
+    array = zarr.create_array(tmp_path / "X.zarr", data=np.random.default_rng(0).random((50, 3)))
+    config = parse_config(
+        f'[input]\npath = "X.zarr"\n[prepare]\nstandardize = false\n{FLAT}', tmp_path
+    )
+    run(config)
+    assert not run(config).is_new
+    array[49, 2] += 50
+    assert run(config).is_new
+    np.testing.assert_allclose(rd.open_results(config.output.path)["mean"], array[:].mean(axis=0))
+
+    def write_meanwhile(*args):
+        array[0, 0] += 1
+        return ""
+
+    array[1, 1] = 7
+    monkeypatch.setattr("riemdask.pipeline.run.render_report", write_meanwhile)
+    with pytest.raises(rd.InputError, match="changed while the run was reading it"):
+        run(config)
+
+
+def test_a_kept_model_only_scores_new_rows(project, solved_rows, monkeypatch):
+    keep = '[model]\non_new_data = "keep"\n'
+    project.run(keep, output="keep = 1")
+    before = project.results()
+    for size in (270, 300):
+        project.write(make_table(size))
+        solved_rows.clear()
+        summary = project.run(keep, output="keep = 1").summary
+        assert (summary["mode"], summary["model"]["fitted_in_run"]) == ("keep", 1)
+        assert summary["solves"] == sum(solved_rows) == size
+    after = project.results()
+    np.testing.assert_array_equal(after["components"], before["components"])
+    np.testing.assert_allclose(after["scores"][:240], before["scores"], atol=1e-12)
+    assert not project.run(keep).is_new
+    monkeypatch.setattr("riemdask.pipeline.modelling.code_version", lambda: "a later release")
+    assert project.run(keep).summary["mode"] == "keep"
+    assert project.run(keep + "[pga]\nn_components = 2").summary["mode"] == "fit"
+
+
+def test_a_warm_refit_starts_near_the_mean_and_ends_at_it(project, tmp_path_factory):
+    settings = '[metric]\nkind = "covariance"\nn_centers = 3\n'
+    warm = settings + '[model]\non_new_data = "warm"'
+    project.run(warm)
+    cold = Project(tmp_path_factory.mktemp("cold"))
+    for each in (project, cold):
+        each.write(make_table(241))
+    assert (project.run(warm).summary["mode"], cold.run(settings).summary["mode"]) == (
+        "warm",
+        "fit",
+    )
+    ours, theirs = project.results(), cold.results()
+    assert ours["residual"][0] < theirs["residual"][0] / 3
+    np.testing.assert_allclose(ours["mean"], theirs["mean"], atol=2e-5)
+    assert not project.run(warm).is_new
+    project.write(make_table(241).drop(columns="d"))
+    assert project.run(warm).summary["mode"] == "fit"
+
+
+def test_an_interrupted_mean_resumes_to_the_same_bits(project, tmp_path_factory, monkeypatch):
+    whole = Project(tmp_path_factory.mktemp("whole"))
+    iterations = whole.run().summary["mean"]["iterations"]
+    save = StageStore.save_checkpoint
+
+    def save_and_stop(*args):
+        save(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StageStore, "save_checkpoint", save_and_stop)
+        for _ in range(iterations):
+            with pytest.raises(KeyboardInterrupt):
+                project.run()
+    assert read_status(project.output).exit_code == 130
+    with pytest.raises(rd.InputError, match="no finished run"):
+        project.results()
+    assert project.run().summary["solves"] == 240
+    assert_same_bits(project.results(), whole.results())
+
+
+def test_no_convergence_leaves_the_results_and_a_checkpoint(project):
+    project.run(FLAT)
+    before = project.results()
+    with pytest.raises(rd.SolverError, match="max_iter=2"):
+        project.run("[solver]\nmax_iter = 2")
+    xr.testing.assert_identical(project.results(), before)
+    status = read_status(project.output)
+    assert status.exit_code == 3
+    assert "mean          failed (iteration 2" in str(status)
+    summary = project.run().summary
+    assert summary["solves"] == 240 * (summary["mean"]["iterations"] - 2)
+
+
+def test_a_failure_while_publishing_leaves_the_earlier_results(project, monkeypatch):
+    project.run(FLAT)
+    before = project.results()
+
+    def full(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("riemdask.pipeline.run.render_report", full)
+    with pytest.raises(OSError, match="No space"):
+        project.run(FLAT + "[pga]\nn_components = 1")
+    xr.testing.assert_identical(project.results(), before)
+    assert [path.name for path in (project.output / "runs").iterdir()] == ["000001"]
+    assert "make room" in str(read_status(project.output))
+
+
+def test_old_runs_and_their_stages_are_pruned(project):
+    for count in (1, 2, 3):
+        project.run(f"{FLAT}[pga]\nn_components = {count}", output="keep = 2")
+    (project.output / "runs/notes.txt").write_text("mine")
+    project.run(f"{FLAT}[pga]\nn_components = 4", output="keep = 2")
+    kept = sorted(path.name for path in (project.output / "runs").iterdir())
+    assert kept == ["000003", "000004", "notes.txt"]
+    assert len(list((project.output / "stages").glob("pga*"))) == 4
+    assert rd.open_results(project.output, run=3).sizes["component"] == 3
+
+
+def test_damage_is_named_and_then_repaired(project):
+    project.run(FLAT)
+    before = project.results()
+    (project.output / "report.html").unlink()
+    assert not project.run(FLAT).is_new
+    assert (project.output / "report.html").exists()
+
+    (project.output / "latest/results.zarr/scores/c/1/0").write_bytes(b"cut")
+    with pytest.raises(rd.StoreError, match="scores/c/1/0"):
+        project.results()
+    next(project.output.glob("stages/mean.*/logs*/coordinates/c/0/0")).unlink()
+    with pytest.raises(rd.StoreError, match=r"coordinates/c/0/0.*run the same command again"):
+        project.run(FLAT)
+    assert redone(project.run(FLAT)) == ["mean"]
+    assert_same_bits(project.results(), before)
+
+
+def test_an_output_folder_can_be_moved(project):
+    project.run(FLAT)
+    moved = project.folder / "moved [1]"
+    shutil.move(project.output, moved)
+    text = project.config.read_text().replace('"out"', '"moved [1]"')
+    assert not run(parse_config(text, project.folder)).is_new
+    assert rd.open_results(moved / "latest").sizes["sample"] == 240
+
+
+def test_the_output_may_be_a_url(project, request):
+    url = f"memory://{request.node.name}"
+    text = project.configure(FLAT, output='keep = 1\nexport = "csv"').read_text()
+    for extra in ("", "[pga]\nn_components = 2"):
+        config = parse_config(text.replace('"out"', f'"{url}"') + extra, project.folder)
+        assert run(config).is_new
+    assert not run(config).is_new
+    assert rd.open_results(url)["scores"].values.shape == (240, 2)
+    assert len(read_status(url).summaries) == 1
+
+
+def test_somebody_elses_files_are_not_overwritten(project):
+    project.output.mkdir()
+    (project.output / "scores.csv").write_text("mine")
+    with pytest.raises(rd.InputError, match=r"scores\.csv is in the way"):
+        project.run(FLAT)
+    assert [path.name for path in project.output.iterdir()] == ["scores.csv"]
