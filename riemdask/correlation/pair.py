@@ -24,7 +24,9 @@ FEWEST_ROWS = 3
 _FEWEST_ROWS_IN_A_FOLD = 10
 _SIZES = (5, 8, 14, 24)
 _BASIS = Basis(_SIZES[0], n_nodes=128)
-_CENTROIDS = 64
+# Rows that crowd into few cells may lie on a long, thin curve, which takes more centroids to trace.
+_CENTROIDS, _CENTROIDS_IF_CROWDED = 40, 128
+_CROWDED = 2.0
 _TOL = 3e-4
 # A curve is reported only at this level, because its Riemann-Pearson correlation can be high
 # however little it explains.
@@ -138,7 +140,8 @@ class _Pair:
         """The curve that the choosing rows favour, and its dependence ratio (A, B)."""
         a, b = np.nonzero(self.tables[FIT])
         cells, counts = np.column_stack([a, b]), self.tables[FIT][a, b]
-        data = cells, counts, self.x.shares[a] * self.y.shares[b], self.x.edges, self.y.edges
+        independent = self.x.shares[a] * self.y.shares[b]
+        data = cells, counts, independent, self.x.edges, self.y.edges
         choosing = np.nonzero(self.tables[CHOOSE])
         ratios = {}
 
@@ -149,7 +152,9 @@ class _Pair:
 
         # Shapes are sought among the ranks, where the tails don't pull them apart.
         ranks = ndtr(np.column_stack([self.x.scores[a], self.y.scores[b]]))
-        starts = flat_starts(ranks, counts, 1) + tour_starts(ranks, counts, _CENTROIDS)
+        crowding = counts @ ((counts - 1) / independent) / counts.sum() ** 2  # 1 if unrelated
+        n_centroids = _CENTROIDS_IF_CROWDED if crowding > _CROWDED else _CENTROIDS
+        starts = flat_starts(ranks, counts, 1) + tour_starts(ranks, counts, n_centroids)
         starts = [replace(start, points=ndtri(start.points)) for start in starts]
         curve = Search(improve, self.tables[CHOOSE][choosing], _BASIS, _SIZES).run(starts)
         return curve, ratios[curve]

@@ -6,7 +6,9 @@ from scipy.special import log_ndtr, ndtr
 from riemdask.kernels.manifolds.permutations import permuted_sums, shifted_sums
 
 _MOST_ROWS_SHUFFLED = 200
-_SHUFFLES = 1999
+# More shuffles where the answer is near to deciding something.
+_FEW_SHUFFLES, _MANY_SHUFFLES = 499, 9999
+_NEAR = 0.15
 _SHIFTS = 256
 _NEWTON_STEPS = 40
 # Doubles end near here, and a p-value of exactly 0 would claim too much.
@@ -23,9 +25,10 @@ def permutation_p(scores: np.ndarray, table: np.ndarray, seed: int) -> float:
     if table.sum() > _MOST_ROWS_SHUFFLED:
         return approximate
     x, y = np.divmod(np.repeat(np.arange(table.size), table.ravel().astype(int)), table.shape[1])
-    sums = permuted_sums(scores, x, y, _SHUFFLES, np.uint64(seed))
+    count = _MANY_SHUFFLES if approximate < _NEAR else _FEW_SHUFFLES
+    sums = permuted_sums(scores, x, y, count, np.uint64(seed))
     as_high = int((sums >= scores[x, y].sum() - 1e-9).sum())
-    counted = (1 + as_high) / (1 + _SHUFFLES)
+    counted = (1 + as_high) / (1 + count)
     return counted if as_high else min(counted, approximate)
 
 
