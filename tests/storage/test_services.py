@@ -187,7 +187,9 @@ def test_a_whole_run_from_s3_to_s3(bucket, tmp_path):
     run = ("run", "riemdask.toml", "--output", f"{bucket}/out", "--workers", "2")
     riemdask(*run)
     results = rd.open_results(f"{bucket}/out")
-    np.testing.assert_allclose(results.prediction, results.target, atol=1)
+    people().to_csv(tmp_path / "t.csv")
+    riemdask("run", "riemdask.toml", "--input", "t.csv", "--output", "local", "--workers", "1")
+    xr.testing.assert_equal(results, rd.open_results(tmp_path / "local"))
     assert len(pd.read_csv(f"{bucket}/out/predictions.csv")) == 120
     assert json.loads((bucket / "out/summary.json").read())["solves"] > 0
     written = bucket.files()

@@ -1,6 +1,7 @@
 """Find the column names and the first row of data among a table's opening rows."""
 
 import itertools
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
@@ -64,7 +65,7 @@ def find_header(opening: list[tuple[int, list[str]]], source: str, options: Inpu
     if names is None:
         width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
         return Header([""] * width, first.number - 1, None, notes)
-    cells = [" ".join(cell.split()) for cell in names.cells]
+    cells = [unicodedata.normalize("NFC", " ".join(cell.split())) for cell in names.cells]
     # numpy.savetxt writes its header as a comment.
     if cells[0] == "#" and body and names.width > max(row.width for row in body):
         del cells[0]

@@ -1,6 +1,7 @@
 """A column of labels or identifiers: whole numbers if they all are, and otherwise text."""
 
 import contextlib
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,9 @@ def read_names(
     cells = pa.chunked_array([_as_text(piece) for piece in pieces]).cast(pa.large_string())
     encoded = cells.combine_chunks().dictionary_encode()
     distinct, codes = encoded.dictionary.cast(pa.string()), encoded.indices.to_numpy()
+    if pc.string_is_ascii(distinct).false_count:
+        # macOS may store an accent apart from its letter, which must not make another class.
+        distinct = pa.array([unicodedata.normalize("NFC", cell) for cell in distinct.to_pylist()])
     if (garbled := pc.index(pc.match_substring(distinct, UNDECODED), True).as_py()) >= 0:
         raise InputError(
             f"The {role} {quoted(distinct[garbled].as_py())} in "
@@ -75,7 +79,7 @@ def _doubts(classes: list[str]) -> list[str]:
             f"{option('missing_values')}."
         )
     spellings: dict[str, list[str]] = {}
-    for name in classes:
+    for name in dict.fromkeys(classes):
         spellings.setdefault(canonical(name), []).append(repr(name))
     if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
         notes.append(

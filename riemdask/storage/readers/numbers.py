@@ -25,6 +25,8 @@ _NUMBER_LIKE = (
     rf"^{_ORNAMENT}(?:(?:\d+|{_GROUPED})(?:[.,]\d*)?|[.,]\d+|[iI]nf(?:inity)?)"
     rf"{_EXPONENT}{_ORNAMENT}$"
 )
+_UNITS = "[kcmµn]?m|[kmµ]?g|m?s|m?l|mL|lbs?|in|ft|oz|min|h|°[CF]|k?Hz|k?Pa|mmHg|kcal|USD|EUR"
+_WITH_UNIT = rf"^{_SIGN}\d[\d.,]*{_SPACE}?(?:{_UNITS})$"
 _OTHER_MARK = {".": ",", ",": "."}
 _SAMPLE_ROWS = 2000
 
@@ -34,7 +36,7 @@ looks_like_number = re.compile(_NUMBER_LIKE).match
 class Cell(IntEnum):
     NUMBER = 0
     MISSING = 1
-    UNCLEAR = 2  # meant as a number, but not one that can be used: 1,234 or 12% or inf
+    UNCLEAR = 2  # meant as a number, but not one that can be used: 1,234 or 12% or 5 kg or inf
     WORD = 3
 
 
@@ -113,9 +115,9 @@ class Notation:
                 f"{shown} is not a number with this file's decimal mark, {self.decimal!r}. "
                 f"Mend the cell, or set {option('decimal')} and {option('thousands')}."
             )
-        if looks_like_number(cell):
+        if looks_like_number(cell) or re.match(_WITH_UNIT, cell):
             return (
-                f"{shown} is not a plain number. Save the column without signs for units or "
+                f"{shown} is not a plain number. Save the column without units or signs of "
                 f"currency, or leave it out with {option('drop')}."
             )
         return (
@@ -147,7 +149,7 @@ class Notation:
                 forms.append(grouped + fraction)
         valid = _matches(cells, rf"^{_SIGN}(?:{'|'.join(forms)}){_EXPONENT}$")
         rest = np.flatnonzero(~valid.fill_null(True).to_numpy(zero_copy_only=False))
-        meant = _matches(cells.take(rest), _NUMBER_LIKE).to_numpy(zero_copy_only=False)
+        meant = _matches(cells.take(rest), f"{_NUMBER_LIKE}|{_WITH_UNIT}").to_numpy(False)
         kinds[rest] = np.where(meant, Cell.UNCLEAR, Cell.WORD)
         digits = pc.replace_substring_regex(
             pc.if_else(valid, cells, None), f"{_SPACE[:-1]}{other}]", ""

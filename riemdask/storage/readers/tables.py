@@ -64,7 +64,7 @@ def read_tables(tables: list[Table], options: InputOptions, roles: dict[str, lis
     features = _feature_names([parsed[k] for k in kept], names, choice, source, options)
     everything = spool.as_array(RawArray(np.dtype(float), (tally.n_rows, len(parsed))))
     part = Part(source, take_columns(everything, kept), features, _placer(rows), checked=True)
-    part.notes = notes + _identifiers_among(features, options)
+    part.notes = notes + _doubtful_features(features, options)
     part.attrs["text_columns"] = [names[at] for at, k in left_out.items() if tally.words.get(k)]
     if targets:
         part.roles["target"] = take_columns(everything, outputs)
@@ -186,14 +186,16 @@ def _spelled(columns: list[int], names: list[str], source: str, options: InputOp
     return [names[at] or f"column {at + 1}" for at in columns]
 
 
-def _identifiers_among(features: np.ndarray | None, options: InputOptions) -> list[str]:
-    if features is None or options.id or options.columns:
-        return []
-    return [
-        f"{name!r} is used as a feature. If it identifies the rows, give it as {option('id')}."
-        for name in features
-        if looks_like_identifier(name)
-    ]
+def _doubtful_features(features: np.ndarray | None, options: InputOptions) -> list[str]:
+    """Numbers that are rarely measurements: identifiers, and dates as a spreadsheet counts them."""
+    notes = []
+    for name in () if features is None or options.columns else features:
+        used = f"{name!r} is used as a feature. If it"
+        if looks_like_identifier(name) and not options.id:
+            notes.append(f"{used} identifies the rows, give it as {option('id')}.")
+        elif canonical(name) in ("date", "datetime", "timestamp"):
+            notes.append(f"{used} shouldn't be, leave it out with {option('drop')}.")
+    return notes
 
 
 def _add_names(

@@ -32,7 +32,7 @@ _END_OF_FILE_MARK = "\x1a"
 def open_text(file: Location, options: InputOptions) -> Table:
     with _decoded(file, options) as stream:
         lines = _opening_lines(stream, file, options)
-    if any("\0" in line for line in lines):
+    if 2 * sum("\0" in line for line in lines) > len(lines):
         raise InputError(f"{file} {undecodable(options.encoding)}")
     delimiter = options.delimiter or _find_delimiter(lines[options.header or 0 :] or lines)
     with reading(file):

@@ -62,6 +62,7 @@ SAME = {
     "spaced thousands": GERMAN.replace("1200", "1\u202f200"),
     "proven thousands": GERMAN.replace("1200", "1.200,00"),
     "note over two lines": lines(lambda line: line + ',"a, b\n""c"""'),
+    "unused NUL": lines(lambda line: line + ",x").replace("cat,x", "cat,\0", 1),
     "unused Latin-1": lines(lambda line: line + ",Métis").encode("latin-1"),
 }
 
@@ -123,6 +124,7 @@ def test_a_doubt_is_named_and_an_option_settles_it(read, content, message, optio
         (CLEAN + CLEAN, "row 5, column 'height': 'height'"),
         (CLEAN.replace("mass", "height"), "Columns 2 and 3.*both called 'height'"),
         ("a,b,,d\n1,5,3,4\n2,7,1,8\n", "Column 3.*no name"),
+        ("a,b\n170 cm,3\n181 cm,4\n", "row 2, column 'a'.*without units"),
         ("a;b\n1.200;3\n987;4\n", "ambiguous"),
         ("a\tb\n1.200\t3\n987\t4\n", "ambiguous"),
         ("a;b\n1,200;3\n2,500;4\n", "ambiguous"),
@@ -207,6 +209,7 @@ def test_gaps_are_dropped_and_counted_or_kept(read):
     [
         ("007 7", ["007", "7"]),
         ("9007199254740993 2", [9007199254740993, 2]),
+        ("e\u0301 \u00e9", ["é", "é"]),
         ("NA EU", ["NA", "EU"]),
         ("1.1 1.10", ["1.1", "1.10"]),
         ("1.0 2.0", [1, 2]),
