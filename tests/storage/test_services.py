@@ -19,7 +19,6 @@ import riemdask as rd
 from riemdask.errors import StoreError
 from riemdask.pipeline.ingest import ingest
 from riemdask.storage import InputOptions, export_table, open_store, remove_store, write_store
-from riemdask.storage.commits import CommitConflict, commit, latest_commit
 from riemdask.storage.location import Location
 
 pytestmark = pytest.mark.slow
@@ -107,17 +106,13 @@ def test_stores_on_s3(bucket):
     assert not bucket.files()
 
 
-def test_one_of_many_commits_wins_on_s3(bucket):
-    def attempt(rival):
-        try:
-            return commit(bucket, {"rival": rival}, after=0)
-        except CommitConflict:
-            return None
-
+def test_one_of_many_rivals_commits_on_s3(bucket):
+    file = bucket / "000001.json"
     with ThreadPoolExecutor(4) as pool:
-        winners = list(filter(None, pool.map(attempt, range(4))))
-    assert winners == [latest_commit(bucket)]
-    assert not (bucket / "00000001.json").create(b"late")
+        won = list(pool.map(lambda rival: file.create(bytes([rival])), range(4)))
+    assert sum(won) == 1
+    assert not file.create(b"late")
+    assert file.read() == bytes([won.index(True)])
 
 
 def test_every_kind_of_file_on_s3(bucket, tmp_path):
