@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from riemdask.errors import InputError
@@ -24,6 +25,7 @@ from riemdask.storage.readers.wording import option, undecodable
 BLOCK_CHARACTERS = 4 * 2**20
 _LONGEST_LINE = 160 * MAX_FEATURES
 _DELIMITERS = "\t;|, "
+_ROWS_EXAMINED = 40
 _CELLS_EXAMINED = 50
 _BYTE_ORDER_MARK = "\ufeff"
 _END_OF_FILE_MARK = "\x1a"
@@ -72,6 +74,7 @@ def _opening_lines(stream: IO[str], file: Location, options: InputOptions) -> li
 def _find_delimiter(lines: list[str]) -> str:
     """The delimiter that leaves the most characters in whole numbers, and then the most cells."""
     starts = [line[: 40 * _CELLS_EXAMINED].rstrip("\n") for line in lines if line.strip()]
+    starts = starts[:: 1 + len(starts) // _ROWS_EXAMINED]
 
     def merit(delimiter: str) -> tuple[bool, int, int]:
         rows = [next(_records([start], delimiter, 1))[2] for start in starts]
@@ -136,11 +139,12 @@ def _batches(
 
 
 def _regular_block(lines: list[str], delimiter: str, first_line: int) -> Batch | None:
-    """Arrow's far quicker reading, where no quote or uneven row can blur the rows' numbers."""
+    """Arrow's far quicker reading, where each line is one row and all rows are equally wide."""
     block = "".join(map(_single_spaced, lines) if delimiter == " " else lines).encode()
-    if b'"' in block:
+    if b'"' in block and (delimiter == " " or not _quotes_are_simple(block, delimiter)):
         return None
-    names = [str(at) for at in range(block.partition(b"\n")[0].count(delimiter.encode()) + 1)]
+    _, _, cells = next(_records(lines[:1], delimiter, 1))
+    names = [str(at) for at in range(max(len(cells), 1))]
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
@@ -154,6 +158,13 @@ def _regular_block(lines: list[str], delimiter: str, first_line: int) -> Batch |
         return None
     columns = [column.combine_chunks() for column in table.columns]
     return Batch(columns, first_line + np.arange(len(lines)), np.full(len(lines), len(names)))
+
+
+def _quotes_are_simple(block: bytes, delimiter: str) -> bool:
+    """Whether every pair of quotation marks encloses a whole cell, within one line."""
+    ends = rf"\x{ord(delimiter):02x}\n"
+    cell = rf'(?:"(?:[^"\n]|"")*"|[^"{ends}]*)'
+    return pc.match_substring_regex(block, f"^{cell}(?:[{ends}]{cell})*$").as_py()
 
 
 def _until(
