@@ -20,7 +20,7 @@ LARGEST_SIZE = {1: 128, 2: 16}
 FEWEST_ROWS = 20
 
 _SAMPLE_ROWS = {1: 3000, 2: 2000}
-_CENTROIDS = (40, 120)
+_CENTROIDS = (20, 50, 150)
 _SEARCH_TOL = 3e-4
 
 
@@ -70,8 +70,7 @@ def search_sample(
     counts = np.ones(len(held_out))
     search = Search(improve, counts, template, SIZES[k] if size is None else (size,))
     model = search.run(_starts(fitting, k, closed))
-    gaussian = LinearFit.of(Moments.of(fitting), k, standardize=True).log_likelihood(held_out)
-    if free and not beats(np.asarray(model.scores), gaussian, counts, 2):
+    if free and not beats(np.asarray(model.scores), _gaussian(fitting, held_out, k), counts, 2):
         return None
     _improve_on_rows(model, rows, 30)
     return model
@@ -91,6 +90,14 @@ def refine(samples: Samples, standard: Standardiser, model: Model, tol: float, p
         f"The manifold still gained {gain:.2g} a row in log-likelihood after {passes} passes, "
         f"where tol is {tol:g}. Raise max_iter or tol."
     )
+
+
+def _gaussian(fitting: np.ndarray, held_out: np.ndarray, n_axes: int) -> np.ndarray:
+    """Held-out scores of the flat itself, or of as full a covariance as the rows can support."""
+    moments, (n, width) = Moments.of(fitting), fitting.shape
+    ranks = sorted({n_axes, max(n_axes, min(width - 1, n // 10))})
+    fits = (LinearFit.of(moments, rank, standardize=True) for rank in ranks)
+    return max((fit.log_likelihood(held_out) for fit in fits), key=np.sum)
 
 
 def _chunk_sums(standard: Standardiser, arrays: tuple, block: np.ndarray) -> tuple:

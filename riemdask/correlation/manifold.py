@@ -36,8 +36,8 @@ class PrincipalManifold(
     n_components : int
         Its dimension: any for a linear one, 1 or 2 for an elastic one.
     kind : {"elastic", "linear"}
-        An elastic manifold is a cubic spline. It gives way to the linear one unless it beats that
-        on held-out rows, or `closed=True` or `n_basis` insists on it.
+        An elastic manifold is a cubic spline. It gives way to the linear one unless it beats a
+        Gaussian on held-out rows, or `closed=True` or `n_basis` insists on it.
     closed : "auto" or bool
         Whether a curve is a loop.
     n_basis : "auto" or int

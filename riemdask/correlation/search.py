@@ -15,7 +15,6 @@ STRIDE = 1.8
 
 _HEAT_STEPS = 8
 _FINAL_STEPS = 30
-_FINALISTS = 2
 _LEAST_FIRST_NOISE = 0.01
 _WIDEST_GAP = 0.03
 
@@ -37,7 +36,8 @@ class Model:
     def starting(cls, start: Start, basis: Basis) -> "Model":
         sums, squares = start.sums(basis)
         control = np.zeros((len(squares), basis.matrix.shape[1]))
-        model = cls(basis, control, basis.mixture_near(sums[0]), np.ones(len(squares)))
+        noise = np.full(len(squares), _LEAST_FIRST_NOISE)
+        model = cls(basis, control, basis.mixture_near(sums[0]), noise)
         maximise(sums, squares, *model.arrays, 1.0)
         # Noise wide enough that rows can still change their place along the manifold.
         model.noise += _LEAST_FIRST_NOISE
@@ -91,26 +91,42 @@ class Search:
     sizes: Sequence[int]
 
     def run(self, starts: Sequence[Start]) -> Model:
-        """The smallest model within one standard error of the best."""
-        winner = self._race(starts)
-        smaller = [size for size in self.sizes[::-1] if size < winner.basis.size]
-        larger = [size for size in self.sizes if size > winner.basis.size]
-        models = [winner, *self._ladder(winner, larger), *self._ladder(winner, smaller)]
-        best = max(models, key=self._mean)
-        close = [model for model in models if not self._beats(best, model, 1)]
-        return min(close, key=lambda model: model.basis.size)
-
-    def _race(self, starts: Sequence[Start]) -> Model:
+        """The best open manifold or the best loop, in the size that it needs."""
         heat = [self._improved(self._first_model(start), _HEAT_STEPS) for start in starts]
-        heat.sort(key=self._mean, reverse=True)
-        paths = [model for model in heat if not model.basis.closed][:_FINALISTS]
-        loop = next((model for model in heat if model.basis.closed), None)
-        path = max((self._improved(m, _FINAL_STEPS) for m in paths or heat[:1]), key=self._mean)
-        if loop is None or loop is path or self._improved(loop, _FINAL_STEPS).retraces_itself():
+        paths = [model for model in heat if not model.basis.closed]
+        loops = [model for model in heat if model.basis.closed]
+        if not paths:
+            return self._sized(self._improved(self._plainest(loops), _FINAL_STEPS))
+        plainest = self._plainest(paths)
+        rivals = sorted((m for m in paths if m is not plainest), key=self._mean)[-1:]
+        winner = self._plainest([self._improved(m, _FINAL_STEPS) for m in (plainest, *rivals)])
+        path = self._sized(winner)
+        if not loops:
             return path
+        loop = self._plainest(loops)
+        if self._beats(winner, self._improved(loop, _FINAL_STEPS), 4) or loop.retraces_itself():
+            return path
+        loop = self._sized(loop)
         # Each can imitate the other, so where the rows can't tell them apart, their shapes must.
-        tied = not self._beats(path, loop, 2) and loop.stays_near(path)
+        tied = not self._beats(path, loop, 3) and loop.stays_near(path)
         return loop if tied or self._beats(loop, path, 3) else path
+
+    def _plainest(self, models: Sequence[Model]) -> Model:
+        """The shortest that isn't clearly worse than the best: a zigzag in the noise fits too."""
+        best = max(models, key=self._mean)
+        if self.basis.n_axes > 1:
+            return best
+        close = [model for model in models if not self._beats(best, model, 2)]
+        return min(close, key=lambda m: np.linalg.norm(np.diff(m.nodes, axis=0), axis=1).sum())
+
+    def _sized(self, model: Model) -> Model:
+        """The smallest size within one standard error of the best."""
+        smaller = [size for size in self.sizes[::-1] if size < model.basis.size]
+        larger = [size for size in self.sizes if size > model.basis.size]
+        models = [model, *self._ladder(model, larger), *self._ladder(model, smaller)]
+        best = max(models, key=self._mean)
+        close = [other for other in models if not self._beats(best, other, 1)]
+        return min(close, key=lambda other: other.basis.size)
 
     def _first_model(self, start: Start) -> Model:
         size = self.sizes[-1] if start.winding else self.sizes[min(1, len(self.sizes) - 1)]

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -63,10 +63,11 @@ def correlate_file(
         samples = as_samples(data["X"], allow_nan=True)
         chosen = pairs and [[_column(name, samples.layout.labels) for name in p] for p in pairs]
         job = Correlating.of(samples, chosen, _target(data), split, seed)
-        if cluster is not None or len(job.selection.pairs) > _PAIRS_WORTH_A_CLUSTER:
+        large = cluster is not None or len(job.selection.pairs) > _PAIRS_WORTH_A_CLUSTER
+        if large:
             compile_kernels()
             compute.start_cluster()
-        with compute.progress("correlate"):
+        with compute.progress("correlate") if large else nullcontext():
             result, notes = _finished(job)
         workers = compute.summary()
     parts = [describe(data), describe_pairs(result, top), *(f"Note: {note}" for note in notes)]

@@ -93,6 +93,8 @@ def test_linear_is_probabilistic_pca(random):
 def test_a_gaussian_keeps_its_line_unless_a_curve_is_demanded(random):
     X = random.normal(size=(600, 2)) @ [[1, 0.6], [0, 0.8]]
     assert rd.PrincipalManifold().fit(X).kind_ == "linear"
+    mixed = random.normal(size=(600, 5)) @ random.normal(size=(5, 5))
+    assert rd.PrincipalManifold().fit(mixed).kind_ == "linear"
     assert rd.PrincipalManifold(closed=True).fit(X).closed_
 
 
