@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         riemann_pearson,
     )
     from riemdask.geometry import BlendedMetric, FunctionMetric
-    from riemdask.learning import LocalCovariance, LocalLMNN, Whitener
+    from riemdask.learning import Deskewer, LocalCovariance, LocalLMNN, Whitener
     from riemdask.models import load, save
     from riemdask.statistics import PGA, KarcherMean, TangentRegressor, TangentSpace
     from riemdask.storage import open_dataset, open_results
@@ -24,6 +24,7 @@ __all__ = [
     "PGA",
     "BlendedMetric",
     "ClusterError",
+    "Deskewer",
     "FunctionMetric",
     "InputError",
     "KarcherMean",
@@ -51,7 +52,7 @@ __all__ = [
 _LAYERS = {
     "geometry": ("BlendedMetric", "FunctionMetric"),
     "storage": ("open_dataset", "open_results"),
-    "learning": ("LocalCovariance", "LocalLMNN", "Whitener"),
+    "learning": ("Deskewer", "LocalCovariance", "LocalLMNN", "Whitener"),
     "statistics": ("PGA", "KarcherMean", "TangentRegressor", "TangentSpace"),
     "correlation": (
         "PrincipalManifold",

@@ -1,5 +1,6 @@
-"""The base of every estimator: it remembers the features at `fit`, and holds later input to them."""
+"""The base of every estimator: it holds later input to the features seen at `fit`."""
 
+from functools import partial
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -25,6 +26,5 @@ class ChunkedEstimator(BaseEstimator):
 
     def _fitted_samples(self, X: Any) -> Samples:
         check_is_fitted(self)
-        samples = as_samples(X, sample_dim=self.sample_dim)
-        self.layout_.require_same(samples.layout, type(self).__name__)
-        return samples
+        same_features = partial(self.layout_.require_same, owner=type(self).__name__)
+        return as_samples(X, sample_dim=self.sample_dim, check_layout=same_features)

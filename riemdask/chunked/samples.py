@@ -162,14 +162,20 @@ class Samples:
 
 
 def as_samples(
-    X: Any, *, sample_dim: str | None = None, name: str = "X", allow_nan: bool = False
+    X: Any,
+    *,
+    sample_dim: str | None = None,
+    name: str = "X",
+    allow_nan: bool = False,
+    check_layout: Callable[[Layout], None] = lambda _: None,
 ) -> Samples:
     """Stack any input to (sample, feature). Computes nothing on Dask-backed input.
 
     A NaN or an infinity raises `InputError` with its row: at once for in-memory input, and
-    when its chunk is computed otherwise.
+    when its chunk is computed otherwise. `check_layout` may refuse the features before that.
     """
     if isinstance(X, Samples):
+        check_layout(X.layout)
         return X
     if isinstance(X, xr.Dataset):
         raise InputError(f"{name} is a Dataset: pass one of its variables, {list(X.data_vars)}.")
@@ -187,6 +193,7 @@ def as_samples(
     values = X if lazy else as_floats(X, name)
     _require_table(values.shape, name)
     layout = layout or Layout.unlabelled(values.shape[1:])
+    check_layout(layout)
     check = partial(checked_rows, name=name, labels=layout.labels, allow_nan=allow_nan)
     if lazy:
         require_real(values.dtype, name)
