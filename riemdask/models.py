@@ -16,25 +16,30 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-import riemdask
+from riemdask._version import __version__
 from riemdask.chunked import Layout
+from riemdask.correlation import PrincipalManifold
 from riemdask.errors import InputError, StoreError
 from riemdask.geometry import BlendedMetric, FunctionMetric
+from riemdask.learning import Deskewer, LocalCovariance, LocalLMNN, Whitener
+from riemdask.statistics import PGA, KarcherMean, TangentRegressor, TangentSpace
 from riemdask.storage.location import Location
 from riemdask.storage.stores import open_store, write_store
 
 _KIND = "model"
-ESTIMATORS = (
-    "Deskewer",
-    "KarcherMean",
-    "LocalCovariance",
-    "LocalLMNN",
-    "PGA",
-    "PrincipalManifold",
-    "TangentRegressor",
-    "TangentSpace",
-    "Whitener",
-)
+# The keys are the stored format: they stay, even if a class is renamed.
+ESTIMATORS: dict[str, Any] = {
+    "Deskewer": Deskewer,
+    "KarcherMean": KarcherMean,
+    "LocalCovariance": LocalCovariance,
+    "LocalLMNN": LocalLMNN,
+    "PGA": PGA,
+    "PrincipalManifold": PrincipalManifold,
+    "TangentRegressor": TangentRegressor,
+    "TangentSpace": TangentSpace,
+    "Whitener": Whitener,
+}
+_STORED_NAMES = {cls: name for name, cls in ESTIMATORS.items()}
 _METRIC_ARGUMENTS = ("centers", "tensors", "weighting", "rho", "gamma")
 _LAYOUT_FIELDS = ("dims", "shape", "coords", "named")
 
@@ -51,7 +56,7 @@ def save(model: Any, path: str | os.PathLike[str] | Location) -> None:
         _require_fitted(model)
     writer = _Writer()
     description = writer.encode(model, "model")
-    attrs = {"model": description, "riemdask_version": riemdask.__version__}
+    attrs = {"model": description, "riemdask_version": __version__}
     write_store(xr.Dataset(writer.variables, attrs=attrs), path, kind=_KIND)
 
 
@@ -64,7 +69,7 @@ def load(path: str | os.PathLike[str] | Location) -> Any:
         version = store.attrs.get("riemdask_version")
         raise StoreError(
             f"The model in {path} can't be rebuilt ({type(error).__name__}: {error}). It was saved "
-            f"by riemdask {version}, and this is {riemdask.__version__}."
+            f"by riemdask {version}, and this is {__version__}."
         ) from None
 
 
@@ -119,12 +124,12 @@ class _Writer:
             return self._record("BlendedMetric", _attributes(value, _METRIC_ARGUMENTS), where)
         if type(value) is Pipeline:
             return self._record("Pipeline", {"steps": value.steps}, where)
-        name = type(value).__name__
-        if name in ESTIMATORS and type(value) is getattr(riemdask, name):
+        if type(value) in _STORED_NAMES:
             return self._estimator(value, where)
         raise InputError(
-            f"A {name} (at {where}) can't be saved. Only BlendedMetric, {', '.join(ESTIMATORS)} "
-            "and a Pipeline of those can, with numbers, text and arrays as their arguments."
+            f"A {type(value).__name__} (at {where}) can't be saved. Only BlendedMetric, "
+            f"{', '.join(ESTIMATORS)} and a Pipeline of those can, with numbers, text and arrays "
+            "as their arguments."
         )
 
     def _record(self, kind: str, fields: dict[str, Any], where: str) -> dict[str, Any]:
@@ -138,7 +143,7 @@ class _Writer:
         if hidden := [name for name in state if _is_hidden_state(estimator, name)]:
             raise InputError(f"{where} has private state that a store can't hold: {hidden}.")
         return {
-            "type": type(estimator).__name__,
+            "type": _STORED_NAMES[type(estimator)],
             "parameters": self._fields(estimator.get_params(deep=False), where),
             "fitted": self._fields(_attributes(estimator, filter(_is_fitted_name, state)), where),
             "output": state.get("_sklearn_output_config", {}).get("transform"),
@@ -200,7 +205,7 @@ def _decode(value: Any, store: xr.Dataset) -> Any:
 
 def _decode_estimator(value: dict[str, Any], store: xr.Dataset) -> Any:
     parameters = {name: _decode(item, store) for name, item in value["parameters"].items()}
-    estimator = getattr(riemdask, value["type"])(**parameters)
+    estimator = ESTIMATORS[value["type"]](**parameters)
     for name, item in value["fitted"].items():
         if not _is_fitted_name(name):
             raise ValueError(f"{name!r} is not a fitted attribute")

@@ -118,7 +118,7 @@ class Passes:
         sums = reduce_rows(
             replace(samples, data=table),
             partial(_chunk_sums, frame, reusable and self.gather_moments),
-            name="mean",
+            name="mean-log",
             weights=self.weights,
             targets=self.targets,
         )

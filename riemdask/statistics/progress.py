@@ -4,7 +4,7 @@ import sys
 import warnings
 from typing import Any
 
-_DELAY_SECONDS = 1.0
+_DELAY_SECONDS = 2.0
 
 
 def progress_bar(wanted: bool | None, done: int) -> Any:
@@ -20,5 +20,7 @@ def progress_bar(wanted: bool | None, done: int) -> Any:
         initial=done,
         disable=not ("ipykernel" in sys.modules if wanted is None else wanted),
         delay=0 if wanted else _DELAY_SECONDS,
+        # Unasked, the fits of a search would leave a line each.
+        leave=bool(wanted),
         file=sys.stdout if "ipykernel" in sys.modules else sys.stderr,
     )
