@@ -11,8 +11,10 @@ import resource
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -37,6 +39,10 @@ def measure(reader: str, table: Path) -> tuple[float, float]:
     else:
         seconds = cpu_seconds(lambda: ingest([table], table.with_suffix(".zarr")))
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def one_pass(X: da.Array) -> float:
+    return X.sum().compute(scheduler="synchronous")
 
 
 def write_table(path: Path, rows: int, quoted: bool) -> None:
@@ -66,10 +72,7 @@ def main() -> None:
             )
         store = table.with_suffix(".zarr")
         checked, plain = open_dataset(store)["X"].data, xr.open_zarr(store)["X"].data
-        times = [
-            min(cpu_seconds(lambda X=X: X.sum().compute(scheduler="synchronous")) for _ in range(3))
-            for X in (checked, plain)
-        ]
+        times = [min(cpu_seconds(partial(one_pass, X)) for _ in range(3)) for X in (checked, plain)]
         print(
             f"One pass over {checked.npartitions} chunks: {times[0]:.2f} s checked, "
             f"{times[1]:.2f} s through xarray.open_zarr; ratio {times[0] / times[1]:.2f}"

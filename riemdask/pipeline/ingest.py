@@ -118,6 +118,8 @@ def stage_input(paths: "Paths", options: InputOptions, staging: Where) -> tuple[
 
 def describe(dataset: "xr.Dataset") -> str:
     """What was read, and what was left out."""
+    from riemdask.storage.readers.wording import counted
+
     rows, features = dataset["X"].shape
     attrs = dataset.attrs
     image = attrs.get("image_shape")
@@ -128,5 +130,5 @@ def describe(dataset: "xr.Dataset") -> str:
         "identifier": attrs.get("id_name") if "sample" in dataset.coords else None,
     }
     named = [f"; {role}{f' {name}' * (name != role)}" for role, name in roles.items() if name]
-    first = f"{rows:,} rows of {features:,} features{shape}{''.join(named)}."
+    first = f"{counted(rows, 'row')} of {counted(features, 'feature')}{shape}{''.join(named)}."
     return "\n".join([first, *attrs.get("notes", [])])

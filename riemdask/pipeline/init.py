@@ -85,7 +85,7 @@ def _guess_roles(dataset: xr.Dataset, options: InputOptions) -> dict[str, Any]:
 
 def _survey(dataset: xr.Dataset, guesses: dict[str, Any]) -> Survey:
     rows = _some_rows(dataset)
-    advice = [f"The {role} was guessed from its column's name." for role in guesses]
+    advice = [f"The {role} column was guessed from its name." for role in guesses]
     if "feature" in rows.coords:
         X, names = rows["X"].values.astype(float), rows["feature"].values
         codes = [name for name, x in zip(names, X.T, strict=True) if _is_code(x, _MOST_CODES)]

@@ -16,7 +16,7 @@ _INPUT_HINTS = {
     "target": ("name", "a number to predict: adds a regression"),
     "columns": (["first:last"], "use only these: names, numbers from 1, or ranges"),
     "drop": (["name"], "leave these out"),
-    "missing": ("drop", 'incomplete rows: "drop" leaves them out and counts them; "error" stops'),
+    "missing": ("drop", 'leave out incomplete rows, and count them; "error" stops'),
 }
 
 

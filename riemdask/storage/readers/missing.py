@@ -66,7 +66,8 @@ def _sparsest(part: Part, scheduler: str | None) -> str:
     names = np.arange(1, len(gaps) + 1) if part.features is None else part.features
     worst = [at for at in np.argsort(-gaps, kind="stable")[:_COLUMNS_NAMED] if gaps[at]]
     found = listed(f"column {names.tolist()[at]!r} ({gaps[at]:,})" for at in worst)
-    return f" The most values are missing in {found}." if worst else ""
+    origin = ", counting from 1" * (part.features is None)
+    return f" The most values are missing in {found}{origin}." if worst else ""
 
 
 def _check(

@@ -79,6 +79,8 @@ def _find_delimiter(lines: list[str]) -> str:
     def merit(delimiter: str) -> tuple[bool, int, int]:
         rows = [next(_records([start], delimiter, 1))[2] for start in starts]
         split = sum(len(row) > 1 for row in rows)
+        if delimiter == " " and 2 * sum(any(map(_joins_cells, row)) for row in rows) > len(rows):
+            return False, 0, 0
         cells = (cell.strip() for row in rows for cell in row)
         digits = sum(len(cell) for cell in cells if looks_like_number(cell))
         # Words are split at spaces too, so those count only between numbers.
@@ -90,6 +92,11 @@ def _find_delimiter(lines: list[str]) -> str:
     merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
     best = max(merits, key=merits.__getitem__)
     return best if merits[best][0] else ","
+
+
+def _joins_cells(word: str) -> bool:
+    """As "cm,3" does, when "170 cm,3" is split at its space."""
+    return any(mark in word for mark in ",;|") and not looks_like_number(word)
 
 
 def _require_real_commas(lines: list[str], title_rows: int, file: Location) -> None:

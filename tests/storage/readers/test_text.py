@@ -38,6 +38,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", " | "),
     "aligned with spaces": lines(lambda line: "".join(f"{c:>9}" for c in line.split(","))),
+    "spaces and decimal commas": GERMAN.replace(";", " "),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": GERMAN,
     "quoted decimal commas": lines(lambda line: '"' + line.replace(";", '","') + '"', GERMAN),
