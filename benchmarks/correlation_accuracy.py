@@ -77,7 +77,7 @@ def null(repeats: int = 300) -> None:
 
 def power(repeats: int = 100, n: int = 500) -> None:
     rows, random = {}, np.random.default_rng(2)
-    noises = {"line": (1, 2, 3), "parabola": (0.5, 0.75, 1), "sine": (0.15, 0.2, 0.25)}
+    noises = {"line": (1, 2, 3), "parabola": (0.5, 0.75, 1), "sine": (0.15, 0.25, 0.35)}
     noises |= {"circle": (0.3, 0.45, 0.6), "spiral": (0.1, 0.2, 0.3)}
     for name, shares in noises.items():
         for share in shares:

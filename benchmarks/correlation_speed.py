@@ -121,6 +121,11 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if "ansur" in arguments.parts and arguments.ansur is None:
         parser.error("ansur needs --ansur FOLDER")
-    parts = {"pair": pair, "curves": curves, "ansur": partial(ansur, arguments.ansur), "rows": rows}
+    parts: dict[str, Callable[[], None]] = {
+        "pair": pair,
+        "curves": curves,
+        "ansur": partial(ansur, arguments.ansur),
+        "rows": rows,
+    }
     for part in arguments.parts:
         parts[part]()

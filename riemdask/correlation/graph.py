@@ -9,7 +9,7 @@ a slab of rows. Pairs are grouped in tiles that share their columns.
 import math
 import operator
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -26,12 +26,12 @@ from dask.task_spec import Task, TaskRef
 from riemdask.chunked import Samples
 from riemdask.correlation.bins import Bins, Sketch, folds_of
 from riemdask.correlation.pair import PairFit, fit_pair
-from riemdask.correlation.results import step
 from riemdask.correlation.selection import Selection
 from riemdask.correlation.sums import PairSums
 from riemdask.kernels.manifolds.tables import MISSING, count_cells
 
 SLAB_ROWS = 2**17
+_BLOCK_CELLS = 2**17
 _SERIES_ROWS = 2**14
 _TILES_WANTED = 64
 _LARGEST_TILE = 256
@@ -57,19 +57,18 @@ def pair_graph(
     finish: Callable[[Bins, PairSums, np.ndarray], Any],
 ) -> Delayed:
     """Lazy `finish(bins, sums, fits)`, where `fits` stacks `keep(fit)` of every pair in order."""
-    sketch = samples.reduce(
-        lambda block, first_row: Sketch.of(block, first_row, dealing.seed),
-        name="sketch-columns",
-        offset=True,
-        compute=False,
-    )
-    cut = step(Bins.of, "cut-bins")(sketch)
-    data = samples.data
+    data, graph = samples.data, _Graph()
+    blocks, starts = _blocks(data)
+    sketches = [
+        graph.add("sketch-columns", Sketch.of, block, start, dealing.seed)
+        for block, start in zip(blocks, starts, strict=False)
+    ]
+    bins = graph.add("cut-bins", Bins.of, graph.total("merge-sketches", sketches))
+    inputs: list[Any] = [data]
     if samples.lazy and data.nbytes > _HELD_BYTES:
-        data = bind(data, cut)
-    graph, bins = _Graph(), TaskRef(cut.key)
-    blocks = [TaskRef(key) for key in flatten(data.__dask_keys__())]
-    starts = np.cumsum([0, *data.chunks[0]]).tolist()
+        cut = graph.delayed(bins, inputs)
+        data, graph = bind(data, cut), _Graph()
+        blocks, inputs = _blocks(data)[0], [data, cut]
     codes = [
         graph.add("encode", _encode, block, bins, start, dealing)
         for block, start in zip(blocks, starts, strict=False)
@@ -79,6 +78,18 @@ def pair_graph(
         for block, coded in zip(blocks, codes, strict=True)
     ]
     sums = graph.total("pearson-total", parts)
+    fits = _add_fits(graph, codes, starts, selection, dealing, keep)
+    return graph.delayed(graph.add("correlations", finish, bins, sums, fits), inputs)
+
+
+def _add_fits(
+    graph: "_Graph",
+    codes: list[TaskRef],
+    starts: list[int],
+    selection: Selection,
+    dealing: Dealing,
+    keep: Callable[[PairFit], Any],
+) -> TaskRef:
     series = None
     if dealing.blocked:
         stride = math.ceil(dealing.n_rows / _SERIES_ROWS)
@@ -92,7 +103,7 @@ def pair_graph(
     slabs = [
         [
             graph.add("slab", _joined, _group(first, side, len(selection.labels)), *codes[a:b])
-            for a, b in _slab_bounds(starts)
+            for a, b in _runs(starts, SLAB_ROWS)
         ]
         for first in range(0, len(selection.labels), side)
     ]
@@ -109,8 +120,7 @@ def pair_graph(
         )
         fits.append(graph.add("fit-pairs", _fit_tile, tables, pairs, series, dealing.seed, keep))
         order.append(members)
-    stacked = graph.add("gather-fits", _in_order, np.concatenate(order), *fits)
-    return graph.delayed(graph.add("correlations", finish, bins, sums, stacked), [data, cut])
+    return graph.add("gather-fits", _in_order, np.concatenate(order), *fits)
 
 
 class _Graph:
@@ -131,7 +141,7 @@ class _Graph:
             parts = [self.add(name, _added, *parts[at : at + _FAN_IN]) for at in firsts]
         return parts[0]
 
-    def delayed(self, last: TaskRef, inputs: Sequence[da.Array | Delayed]) -> Delayed:
+    def delayed(self, last: TaskRef, inputs: Sequence[Any]) -> Delayed:
         layer = f"correlate-{self.token}"
         return Delayed(
             last.key, HighLevelGraph.from_collections(layer, self.tasks, inputs), layer=layer
@@ -149,9 +159,23 @@ def _group(first: int, side: int, n_columns: int) -> np.ndarray:
     return np.append(np.arange(first, min(first + side, n_columns)), n_columns)
 
 
-def _slab_bounds(starts: list[int]) -> Iterator[tuple[int, int]]:
-    firsts = np.unique(np.array(starts[:-1]) // SLAB_ROWS, return_index=True)[1]
-    return pairwise([*firsts.tolist(), len(starts) - 1])
+def _runs(starts: list[int], rows: int) -> list[tuple[int, int]]:
+    """Ranges of neighbouring chunks that together hold about so many rows."""
+    firsts = np.unique(np.array(starts[:-1]) // rows, return_index=True)[1]
+    return list(pairwise([*firsts.tolist(), len(starts) - 1]))
+
+
+def _blocks(data: da.Array) -> tuple[list[Task], list[int]]:
+    """The chunks, with small ones joined, and the row at which each starts; last, the end."""
+    chunks = [TaskRef(key) for key in flatten(data.__dask_keys__())]
+    starts = np.cumsum([0, *data.chunks[0]]).tolist()
+    runs = _runs(starts, max(1, _BLOCK_CELLS // data.shape[1]))
+    blocks = [Task(None, _stacked, *chunks[first:end]) for first, end in runs]
+    return blocks, [*(starts[first] for first, _ in runs), starts[-1]]
+
+
+def _stacked(*chunks: np.ndarray) -> np.ndarray:
+    return chunks[0] if len(chunks) == 1 else np.vstack(chunks)
 
 
 def _tiles(groups: np.ndarray) -> list[np.ndarray]:
@@ -185,7 +209,7 @@ def _added(*parts: Any) -> Any:
 
 def _count(left: np.ndarray, right: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     # A worker's arrays may be read-only, for which numba would compile again.
-    left, right, pairs = (np.require(a, requirements="CW") for a in (left, right, pairs))
+    left, right, pairs = (np.require(a, requirements=["C", "W"]) for a in (left, right, pairs))
     return count_cells(left, right, left[-1], pairs)
 
 

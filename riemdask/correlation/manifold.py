@@ -26,9 +26,7 @@ _LEAST_NOISE = 1e-3
 _FLAT_GRID_DEVIATIONS = 3
 
 
-class PrincipalManifold(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ChunkedEstimator, auto_wrap_output_keys=None
-):
+class PrincipalManifold(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ChunkedEstimator):
     """The manifold f of X = f(T) + ε, with Gaussian noise ε that is independent between columns.
 
     Parameters

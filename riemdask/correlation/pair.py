@@ -25,8 +25,8 @@ _FEWEST_ROWS_IN_A_FOLD = 10
 _SIZES = (5, 8, 14, 24)
 _BASIS = Basis(_SIZES[0], n_nodes=128)
 # Rows that crowd into few cells may lie on a long, thin curve, which takes more centroids to trace.
-_CENTROIDS, _CENTROIDS_IF_CROWDED = 40, 128
-_CROWDED = 2.0
+_CENTROIDS, _CENTROIDS_IF_CROWDED = (20, 48), (128,)
+_CROWDED = 3.0
 _TOL = 3e-4
 # A curve is reported only at this level, because its Riemann-Pearson correlation can be high
 # however little it explains.
@@ -152,9 +152,12 @@ class _Pair:
 
         # Shapes are sought among the ranks, where the tails don't pull them apart.
         ranks = ndtr(np.column_stack([self.x.scores[a], self.y.scores[b]]))
-        crowding = counts @ ((counts - 1) / independent) / counts.sum() ** 2  # 1 if unrelated
-        n_centroids = _CENTROIDS_IF_CROWDED if crowding > _CROWDED else _CENTROIDS
-        starts = flat_starts(ranks, counts, 1) + tour_starts(ranks, counts, n_centroids)
+        # How often two rows share a cell, against a Gaussian with the same correlation.
+        crowding = counts @ ((counts - 1) / independent) / counts.sum() ** 2
+        crowding *= 1 - self.score_correlation**2
+        starts = flat_starts(ranks, counts, 1)
+        for count in _CENTROIDS_IF_CROWDED if crowding > _CROWDED else _CENTROIDS:
+            starts += tour_starts(ranks, counts, count)
         starts = [replace(start, points=ndtri(start.points)) for start in starts]
         curve = Search(improve, self.tables[CHOOSE][choosing], _BASIS, _SIZES).run(starts)
         return curve, ratios[curve]

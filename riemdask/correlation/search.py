@@ -16,6 +16,8 @@ STRIDE = 1.8
 _HEAT_STEPS = 8
 _FINAL_STEPS = 30
 _LEAST_FIRST_NOISE = 0.01
+# Shares of a closed curve: cusps retrace a little, and a true loop strays a little from a path.
+_RETRACED = 0.85
 _WIDEST_GAP = 0.03
 
 
@@ -56,7 +58,7 @@ class Model:
         """Whether a closed curve is only a path, there and back."""
         steps, near = self._near(self)
         passed = (near & (steps @ steps.T < 0)).any(axis=1)
-        return bool(self.basis.weights(self.mixture) @ passed > 0.5)
+        return bool(self.basis.weights(self.mixture) @ passed > _RETRACED)
 
     def stays_near(self, path: "Model") -> bool:
         """Whether a closed curve goes nowhere that `path` doesn't, as it would to bridge a gap."""

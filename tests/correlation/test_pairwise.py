@@ -65,7 +65,8 @@ def test_chunks_change_nothing(frame, split, monkeypatch, no_compute):
     monkeypatch.setattr(bins, "SKETCH_ROWS", 300)
     monkeypatch.setattr(graph, "_SERIES_ROWS", 400)
     expected = rd.correlate(frame.to_numpy(), split=split)
-    monkeypatch.setattr(graph, "SLAB_ROWS", 150)
+    monkeypatch.setattr(graph, "SLAB_ROWS", 300)
+    monkeypatch.setattr(graph, "_BLOCK_CELLS", 600)
     monkeypatch.setattr(graph, "_HELD_BYTES", 0)
     with no_compute():
         lazy = rd.correlate(da.from_array(frame.to_numpy(), chunks=(101, 3)), split=split)
