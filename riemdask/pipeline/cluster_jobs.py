@@ -189,7 +189,7 @@ def _job_class(kind: str) -> Any:
         raise MissingExtraError(
             f"kind = {kind!r} needs {error.name}: install riemdask with its 'jobqueue' extra."
         ) from error
-    job_class = {"slurm": SLURMJob, "pbs": PBSJob}[kind]
+    job_class: Any = {"slurm": SLURMJob, "pbs": PBSJob}[kind]
     if shutil.which(job_class.submit_command) is None:
         raise ClusterError(
             f"There is no {job_class.submit_command} on PATH: run this where jobs are submitted."

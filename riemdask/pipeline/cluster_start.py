@@ -12,6 +12,7 @@ from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Security
@@ -29,6 +30,12 @@ _DEFAULT_DASHBOARD = "127.0.0.1:8787"
 _ROOMY_WORKER = 10**9
 _CONNECT_SECONDS = 30.0
 _CLOSE_SECONDS = 10.0
+# Dask's self-monitoring otherwise takes about 3% of a core in each process, from the solves.
+_LIGHT_MONITORING = {
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.worker.profile.interval": "100ms",
+}
 
 
 def local_workers(settings: ClusterSettings) -> int:
@@ -46,6 +53,7 @@ def local_workers(settings: ClusterSettings) -> int:
 def start_local(stack: ExitStack, settings: ClusterSettings, *, verbose: bool) -> LocalCluster:
     """A cluster on loopback that scales by single-threaded processes; it has none yet."""
     os.environ.update(ONE_BLAS_THREAD)  # workers inherit it, and read it as they load NumPy
+    stack.enter_context(dask.config.set(_LIGHT_MONITORING))
     return start_scheduler(
         stack,
         settings,
@@ -98,7 +106,7 @@ def join_scheduler(stack: ExitStack, settings: ClusterSettings) -> Client:
         raise InputError(f"[cluster.tls] is set, but {address} isn't a tls:// address.")
     # Without [cluster.tls], Dask's own configuration may hold the certificates.
     security = load_security(settings.tls) if settings.tls else Security()
-    if address.startswith("tls://") and not security.tls_client_cert:
+    if address.startswith("tls://") and not security.get_tls_config_for_role("client")["cert"]:
         raise ClusterError(f"{address} needs certificates: give them in [cluster.tls].")
     logger.info("Connecting to %s", address)
     return connect(stack, address, security, min(settings.patience, _CONNECT_SECONDS))

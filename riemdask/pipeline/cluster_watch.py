@@ -37,7 +37,7 @@ class Watchdog:
 
     def __init__(self, client: Client, patience: float, pool: JobPool | None = None) -> None:
         self._client = client
-        self._loop = client.loop.asyncio_loop
+        self._loop = client.loop.asyncio_loop  # type: ignore[union-attr]
         self._address = client.scheduler.address
         self._patience = patience
         self._pool = pool

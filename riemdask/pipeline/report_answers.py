@@ -9,8 +9,9 @@ from riemdask.correlation.pairwise import LEVEL
 from riemdask.pipeline.report_subject import Subject, counted, fixed, number
 
 _MOST_TARGETS = 3
+_MOST_OF_IT = 0.9
 # How far the information correlation must pass |Pearson| for a pair to count as non-linear.
-CURVED_GAP = 0.2
+_CURVED_GAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,24 @@ def answers(subject: Subject) -> list[Answer]:
 
 
 def _regression(subject: Subject) -> Iterator[Answer]:
-    for fit in subject.regressions[:_MOST_TARGETS]:
+    for at, fit in enumerate(subject.regressions[:_MOST_TARGETS]):
         if scores := fit.get("test") or fit.get("train"):
             rows = counted(scores["n"], "held-out row" if fit.get("test") else "training row")
             yield Answer(
                 number(scores["rmse"]),
                 "root-mean-square error",
-                f"“{fit['target']}” is predicted with R² = {fixed(scores['r2'], 3)} on {rows}.",
+                f"“{fit['target']}” is predicted with R² = {fixed(scores['r2'], 3)} on {rows}."
+                + _baseline(subject, at),
             )
+
+
+def _baseline(subject: Subject, output: int) -> str:
+    """What as many plain principal components achieve, whether or not that flatters ours."""
+    if "regression_rmse" not in subject.results or not subject.is_curved:
+        return ""
+    errors = subject.results["regression_rmse"].isel(output=output, regression_dimension=-1)
+    others = errors.to_series().drop("PGA")
+    return "".join(f" With {name}, the error is {number(error)}." for name, error in others.items())
 
 
 def _neighbors(subject: Subject) -> Iterator[Answer]:
@@ -58,11 +69,16 @@ def _components(subject: Subject) -> Iterator[Answer]:
     if not len(shares := subject.shares):
         return
     noun = "principal geodesic" if subject.is_curved else "principal component"
-    sentence = f"{counted(len(shares), noun)} {'holds' if len(shares) == 1 else 'hold'} this much"
-    sentence += " under the learned metric." if subject.is_curved else "."
-    if len(shares) > 2:
-        sentence += f" The first holds {shares[0]:.1%}, and the first two {shares[:2].sum():.1%}."
-    yield Answer(f"{shares.sum():.1%}", "of the variance", sentence)
+    # That all the components hold all the variance would be no news.
+    count = min(len(shares), 1 + int(np.searchsorted(np.cumsum(shares), _MOST_OF_IT)))
+    sentence = (
+        f"Distances are {'those of the learned metric' if subject.is_curved else 'Euclidean'}."
+    )
+    if count > 1:
+        sentence = f"The first holds {shares[0]:.1%}, and the second {shares[1]:.1%}. {sentence}"
+    yield Answer(
+        f"{shares[:count].sum():.1%}", f"of the variance in {counted(count, noun)}", sentence
+    )
 
 
 def _dependence(subject: Subject) -> Iterator[Answer]:
@@ -79,9 +95,10 @@ def _dependence(subject: Subject) -> Iterator[Answer]:
             f"information correlation of {fixed(top['information'])} "
             f"(Pearson {fixed(top['pearson'])})."
         )
-        if curved := int((related["information"] - np.abs(related["pearson"]) > CURVED_GAP).sum()):
+        gap = related["information"] - related["pearson"].abs()
+        if curved := int((gap > _CURVED_GAP).sum()):
             sentence += (
                 f" Pearson's correlation understates {counted(curved, 'pair')} "
-                f"by more than {CURVED_GAP}."
+                f"by more than {_CURVED_GAP}."
             )
     yield Answer(figure, "pairs are related", sentence)

@@ -1,5 +1,6 @@
 """Whether a report's numbers can be trusted, and why."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -24,7 +25,7 @@ class Check:
 
 def checks(subject: Subject) -> list[Check]:
     """Everything that bears on trust, the worst first."""
-    parts = (_solves, _mean, _metric, _regression, _dependence, _messages)
+    parts = (_solves, _mean, _metric, _regression, _neighbors, _dependence, _messages)
     found = [check for part in parts for check in part(subject)]
     return sorted(found, key=lambda check: _ORDER.index(check.level))
 
@@ -116,6 +117,20 @@ def _regression(subject: Subject) -> Iterator[Check]:
                 f"{number(train['rmse'])} on training rows, and {number(test['rmse'])} on "
                 "held-out ones. Try fewer components, or a larger alpha.",
             )
+
+
+def _neighbors(subject: Subject) -> Iterator[Check]:
+    study, count = subject.part("neighbors"), subject.part("input").get("n_test")
+    if not study or not count:
+        return
+    # Agresti and Coull's interval, which stays honest when there are few mistakes or none.
+    rate = (study["error"]["PGA"][-1] * count + 2) / (count + 4)
+    margin = 2 * math.sqrt(rate * (1 - rate) / (count + 4))
+    yield Check(
+        "note" if count >= _FEW_ROWS else "caution",
+        f"On {counted(count, 'held-out row')}, the nearest-neighbour error could lie anywhere from "
+        f"{max(rate - margin, 0):.1%} to {min(rate + margin, 1):.1%} (a 95% interval).",
+    )
 
 
 def _dependence(subject: Subject) -> Iterator[Check]:

@@ -69,14 +69,17 @@ def neighbors(subject: Subject) -> list[Picture]:
 def components(subject: Subject) -> list[Picture]:
     results, pictures = subject.results, []
     if "scores" in results and results.sizes["component"] > 1:
+        scores = results["scores"].drop_vars("component", errors="ignore")
         colours, caption = None, "Each row's scores on the first two components"
         if "label" in results:
-            colours, caption = results["label"], f"{caption}, by class"
+            name = results.attrs.get("label_name")
+            colours = results["label"].rename(name)
+            caption += f", coloured by “{name}”" if name else ", by class"
         elif "target" in results:
             name = results["output"].values[0]
             colours = results["target"].isel(output=0).rename(name)
             caption += f", coloured by “{name}”"
-        pictures.append(_picture(partial(plot.scores, results["scores"], colours), f"{caption}."))
+        pictures.append(_picture(partial(plot.scores, scores, colours), f"{caption}."))
     if len(subject.shares):
         draw = partial(plot.explained_variance, subject.shares)
         pictures.append(_picture(draw, "The variance about the mean that the components hold."))
@@ -99,10 +102,10 @@ def dependence(subject: Subject) -> list[Picture]:
     )
     rows, columns = matrices["information"].shape
     if columns == 1:
-        pictures = [_picture(draw, caption, (5.4, max(3.0, 1.2 + 0.19 * min(rows, 30))))]
+        pictures = [_picture(draw, caption, (7.0, 1.4 + 0.19 * min(rows, 30)), wide=True)]
     else:
-        side = float(np.clip(4.4 + 0.075 * rows, 5, 11))
-        pictures = [_picture(draw, caption, (side + 0.7, side), wide=rows > 8)]
+        side = float(np.clip(5.2 + 0.075 * rows, 5, 11))
+        pictures = [_picture(draw, caption, (side + 0.7, side), wide=True)]
     for at in range(subject.results.sizes.get("pair", 0)):
         pictures.append(_pair(subject.results.isel(pair=at), matrices))
     return pictures
@@ -170,6 +173,8 @@ def _picture(
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         figure = Figure(figsize=size, layout="constrained")
         draw(ax=figure.add_subplot())
-        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        metadata = {"Date": None, "Creator": None}
+        crop = "tight" if wide else None  # figures side by side must keep equal sizes
+        figure.savefig(image, format="svg", dpi=150, bbox_inches=crop, metadata=metadata)
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     return Picture(source, caption, wide)

@@ -14,6 +14,7 @@ _MOST_PAIRS = 25
 _MOST_WORKERS = 8
 _MOST_MOVERS = 8
 _MOST_ITEMS = 30
+_LEAST_Q = 1e-12
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,9 @@ def strongest_pairs(subject: Subject) -> list[Table]:
                 str(pair["feature_other"]),
                 pair["model"] if related else "none shown",
                 fixed(pair["information"]),
-                number(pair["q_value"], 2),
+                number(pair["q_value"], 2)
+                if pair["q_value"] >= _LEAST_Q
+                else f"< {number(_LEAST_Q)}",
                 fixed(pair["pearson"]),
                 # It trusts its curve, and a curve can be fitted to a pair with no dependence.
                 fixed(pair["riemann_pearson"] if related else None),

@@ -71,23 +71,23 @@ class Cloud:
     def draw(self, ax: Axes, *, colour: Any = BLUE, strength: float = 1.0) -> None:
         """Scatter, with marks that shrink and fade as they grow in number."""
         count = max(len(self.points), 1)
-        style = {
+        style: dict[str, Any] = {
             "s": float(np.clip(650 / count**0.52, 2, 26)),
             "alpha": strength * float(np.clip(4.5 / count**0.22, 0.35, 0.85)),
             "linewidths": 0,
             "rasterized": count > 500,
         }
         if self.labels is None:
-            style["alpha"] *= float(np.clip((5_000 / count) ** 0.3, 0.4, 1))  # type: ignore[operator]
-            ax.scatter(*self.points.T, color=colour, **style)  # type: ignore[arg-type]
+            style["alpha"] *= float(np.clip((5_000 / count) ** 0.3, 0.4, 1))
+            ax.scatter(*self.points.T, color=colour, **style)
         elif _is_continuous(self.labels):
             values = self.labels.astype(float)
             low, high = np.nanquantile(values, [0.005, 0.995])
-            marks = ax.scatter(*self.points.T, c=values, vmin=low, vmax=high, **style)  # type: ignore[arg-type]
+            marks = ax.scatter(*self.points.T, vmin=low, vmax=high, **style | {"c": values})
             colour_bar(ax, marks, self.label_name)
         else:
             colours, key = _class_colours(self.labels)
-            ax.scatter(*self.points.T, c=colours, **style)  # type: ignore[arg-type]
+            ax.scatter(*self.points.T, color=colours, **style)
             handles = [Line2D([], [], marker="o", linestyle="", color=c) for _, c in key]
             legend(ax, handles, [name for name, _ in key], beside=True)
         name_axes(ax, self.names)

@@ -148,20 +148,23 @@ def geodesic_images(
         images = images[chosen]
     if not (images.ndim == 4 or (images.ndim == 5 and images.shape[-1] in (1, 3, 4))):
         raise InputError(f"Expected (components, steps, height, width), not {images.shape}.")
-    rows, steps, height, width = images.shape[:4]
+    rows, steps = images.shape[:2]
+    margin = math.ceil(max(images.shape[2:4]) / 28)
+    height, width = (size + 2 * margin for size in images.shape[2:4])
     ax = axes(ax, (7.0, float(np.clip(6.4 * rows * height / (steps * width) + 0.7, 1.5, 9))))
     # Linear decoding overshoots the pixels' range; a few such pixels mustn't grey the paper.
     low, high = np.quantile(images, [0.1 if images.ndim == 4 else 0.005, 0.995])
     shades = np.clip((images - low) / ((high - low) or 1), 0, 1)
+    widths = [(margin, margin) if axis in (2, 3) else (0, 0) for axis in range(images.ndim)]
+    is_grey = images.ndim == 4 or images.shape[-1] == 1
+    shades = np.pad(shades, widths, constant_values=0 if is_grey else 1)  # white, either way
     sheet = np.concatenate(np.concatenate(shades, axis=1), axis=1)
     ax.imshow(sheet, cmap="gray_r", vmin=0, vmax=1, extent=(0, steps * width, rows * height, 0))
-    ax.vlines(np.arange(1, steps) * width, 0, rows * height, color="white", linewidth=2)
-    ax.hlines(np.arange(1, rows) * height, 0, steps * width, color="white", linewidth=2)
     offsets = [f"{t:+.2g}" if abs(t) > 1e-9 else "mean" for t in np.linspace(-n_std, n_std, steps)]
     ax.set_xticks((np.arange(steps) + 0.5) * width, offsets)
     ax.set_yticks((np.arange(rows) + 0.5) * height, map(str, chosen))
     ax.set(xlabel="standard deviations along the geodesic", ylabel="component")
-    ax.tick_params(length=0)
+    ax.tick_params(length=0, labelsize="small")
     ax.spines[:].set_visible(False)
     return ax
 

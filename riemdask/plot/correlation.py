@@ -73,7 +73,7 @@ def correlation_matrix(
     every = math.ceil(_SMALLEST_FONT / room)
     size = float(np.clip(room, _SMALLEST_FONT, 9))  # type: ignore[assignment]
     for axis, names, turn in ((ax.xaxis, table.columns, 90), (ax.yaxis, table.index, 0)):
-        shown = [literal(name, 26) for name in names[::every]]
+        shown = [literal(name) for name in names[::every]]
         axis.set_ticks(range(0, len(names), every), shown, rotation=turn, size=size)
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
@@ -186,7 +186,7 @@ def _bars(column: pd.Series, title: str, hidden: bool, ax: Axes | None) -> Axes:
     blank = "no dependence shown" if hidden else "not measured"
     words = [f"{value:.2f}" if np.isfinite(value) else blank for value in shown]
     ax.bar_label(bars, words, padding=3, size="x-small")
-    ax.set_yticks(range(len(shown)), [literal(name, 26) for name in shown.index], size="small")
+    ax.set_yticks(range(len(shown)), [literal(name) for name in shown.index], size="small")
     ax.set(xlim=(-1.15 if (shown < 0).any() else 0, 1.1), ylim=(-0.7, len(shown) - 0.3))
     ax.set_xlabel(f"{literal(title)} with {literal(column.name)}")
     if len(shown) < len(others):

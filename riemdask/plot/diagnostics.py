@@ -82,5 +82,6 @@ def solve_errors(solution: Any, *, tol: float | None = None, ax: Axes | None = N
 
 
 def _name_tolerance(ax: Axes, at: tuple[float, float], transform: Any, **align: Any) -> None:
-    style = {"color": RED, "fontsize": "small", "path_effects": halo(3)}
-    ax.text(*at, "tolerance", transform=transform, **style, **align)
+    ax.annotate(
+        "tolerance", at, xycoords=transform, color=RED, size="small", path_effects=halo(3), **align
+    )

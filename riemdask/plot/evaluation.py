@@ -50,9 +50,10 @@ def error_by_dimension(
             )
     if dimensions[0] > 0 and dimensions[-1] >= 10 * dimensions[0]:
         ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     if len(dimensions) <= _MOST_TICKS:
         ax.set_xticks(dimensions)
-        ax.set_xticks([], minor=True)
+    ax.set_xticks([], minor=True)
     plain = FuncFormatter(lambda value, _: f"{value:g}")
     ax.xaxis.set_major_formatter(plain)
     if log:

@@ -19,6 +19,7 @@ from riemdask.plot import _cloud
 SCRIPT = "<script>alert(1)</script>"
 NAMES = [SCRIPT, "$x_{", "=1+1", '"><b>$y_{$']
 SCORES = {"n": 100, "rmse": 2.0, "mae": 1.5, "r2": 0.9}
+NEIGHBORS = {"n_neighbors": 1, "dimensions": [2], "error": {"PGA": [0], "Euclidean PCA": [0.1]}}
 SUMMARY = {
     "mode": "fit",
     "input": {"paths": ["/data/<i>.csv"], "n_samples": 1200, "n_test": 100, "notes": [SCRIPT]},
@@ -129,6 +130,7 @@ def test_no_task_gathers_more_rows_than_a_chunk_or_a_sample(monkeypatch):
         (("regression", 0, "test"), {**SCORES, "r2": -0.1}, "With care", "no better than"),
         (("regression", 0, "test"), {**SCORES, "rmse": 9.0}, "With care", "far better than"),
         (("warnings",), ["Class 7 has two rows."], "With care", "Class 7 has two rows."),
+        (("neighbors",), NEIGHBORS, "Yes:", "from 0.0% to 4.6%"),
         (("cluster",), {"workers_lost": 2}, "Yes:", "2 workers were lost"),
     ],
 )

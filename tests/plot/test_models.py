@@ -55,14 +55,14 @@ def test_principal_geodesics_run_the_given_deviations_from_the_mean(pga):
 def test_strips_have_a_row_for_each_component_and_a_column_for_each_step(pga):
     images = np.zeros((2, 3, 4, 5))
     images[1, 2] = 1
-    expected = np.zeros((8, 15))
-    expected[4:, 10:] = 1
+    expected = np.zeros((12, 21))  # with a margin of one pixel around each image
+    expected[7:11, 15:20] = 1
     np.testing.assert_array_equal(plot.geodesic_images(images).images[0].get_array(), expected)
 
     ax = plot.geodesic_images(pga, decode=lambda x: np.tile(x, 3), image_shape=(3, 4), n_steps=5)
     sheet = ax.images[0].get_array()
-    assert sheet.shape == (9, 20)
-    np.testing.assert_allclose(sheet[:3, 8:12], sheet[6:, 8:12])  # the mean, in every strip
+    assert sheet.shape == (15, 30)
+    np.testing.assert_allclose(sheet[:5, 12:18], sheet[10:, 12:18])  # the mean, in every strip
     with pytest.raises(rd.InputError, match="give image_shape"):
         plot.geodesic_images(pga, decode=lambda x: x[:, :3])
 
