@@ -87,7 +87,7 @@ def _judge(state: MeanState, trial: Reading, frame: Frame, metric: Metric) -> Me
         # A slope that is mostly solver error must not veto a better reading.
         or (by_slopes and (best.residual <= 2 * best.residual_error or _meets(trial, state.tol)))
     )
-    multiple = np.linalg.norm(step) / np.linalg.norm(before) if before.any() else 0.0
+    multiple = float(np.linalg.norm(step) / np.linalg.norm(before)) if before.any() else 0.0
     history = (*state.history, _history_row(trial, multiple, accepted))
     # A sample that misled once is not asked again.
     rehearse = state.rehearse and accepted and trial.residual < best.residual / 2
@@ -156,7 +156,7 @@ def _history_row(reading: Reading, step: float, accepted: bool) -> dict[str, flo
     return {
         "residual": reading.residual,
         "variance": reading.variance,
-        "step": float(step),
+        "step": step,
         "worst_error": reading.worst_error,
         "n_solves": reading.n_solves,
         "accepted": accepted,

@@ -82,9 +82,11 @@ class MeanEstimator(ChunkedEstimator):
     def _fit_mean(
         self, passes: Passes, callback: Callback | None, resume: MeanState | None
     ) -> None:
+        if resume is not None:
+            _require_resumable(resume, passes)
         sample = passes.measure_sample if passes.can_sample and not is_flat(self.metric_) else None
         with progress_bar(self.progress, resume.n_iter if resume else 0) as bar:
-            state = self._resumable(resume, passes) if resume else self._start(passes, sample)
+            state = resume or self._start(passes, sample)
             later = descend(state, self.metric_, passes.measure, self.max_iter, sample)
             for state in itertools.chain([] if resume else [state], later):  # noqa: B020
                 bar.set_postfix_str(f"residual {state.best.residual:.1e}", refresh=False)
@@ -111,16 +113,6 @@ class MeanEstimator(ChunkedEstimator):
         reading = passes.measure(point, log_tol)
         reading = replace(reading, n_solves=reading.n_solves + rehearsed)
         return first_state(reading, tol, log_tol, passes.samples.n_samples)
-
-    def _resumable(self, state: MeanState, passes: Passes) -> MeanState:
-        theirs = (state.n_samples, len(state.mean), state.tol)
-        ours = (*passes.samples.data.shape, passes.options.tol)
-        if theirs != ours:
-            raise InputError(
-                f"resume comes from a fit with (rows, features, tol) = {theirs}, and this one has "
-                f"{ours}. To start from its mean, pass init=state.mean instead."
-            )
-        return state
 
 
 class KarcherMean(MeanEstimator):
@@ -214,3 +206,15 @@ class KarcherMean(MeanEstimator):
 def is_flat(metric: Metric) -> bool:
     """Whether Logs have a closed form, and so no error."""
     return metric._constant() is not None
+
+
+def _require_resumable(state: MeanState, passes: Passes) -> None:
+    if not isinstance(state, MeanState):
+        raise InputError(f"resume takes a state that callback received, not {state!r}.")
+    theirs = (state.n_samples, len(state.mean), state.tol)
+    ours = (*passes.samples.data.shape, passes.options.tol)
+    if theirs != ours:
+        raise InputError(
+            f"resume comes from a fit with (rows, features, tol) = {theirs}, and this one has "
+            f"{ours}. To start from its mean, pass init=state.mean instead."
+        )

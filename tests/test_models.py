@@ -1,0 +1,182 @@
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import riemdask as rd
+from riemdask.chunked import Layout
+from riemdask.learning import Deskewer
+from riemdask.models import ESTIMATORS
+from riemdask.storage import open_store, write_store
+
+FORMAT_1 = Path(__file__).parent / "reference" / "models-format-1.tar.gz"
+TABLE = pd.DataFrame(np.random.RandomState(0).uniform(0, 2, (40, 3)), columns=["a/b", "=1+1", "é"])
+TARGET = (TABLE["a/b"] + TABLE["é"] ** 2).rename("span")
+METRIC = rd.BlendedMetric([[0, 0, 0], [1, 1, 0]], [[1, 2, 1], [2, 1, 3]], rho=0.5)
+MODELS = {
+    "Deskewer": Deskewer((1, 3)),
+    "KarcherMean": rd.KarcherMean(METRIC, init=TABLE.iloc[0].to_numpy()),
+    "LocalCovariance": rd.LocalCovariance(2),
+    "LocalLMNN": rd.LocalLMNN(n_bins=2),
+    "PGA": rd.PGA(2, metric=METRIC, coordinates="rescaled"),
+    "PrincipalManifold": rd.PrincipalManifold(n_basis=5),
+    "TangentRegressor": rd.TangentRegressor(rd.LocalLMNN(n_bins=2, form="full"), alpha=0.1),
+    "TangentSpace": rd.TangentSpace(base_point=[0, 1, 2]),
+    "Whitener": rd.Whitener(2),
+}
+
+
+def assert_same(loaded, saved):
+    if isinstance(saved, BaseEstimator | Layout):
+        assert type(loaded) is type(saved)
+        assert_same(vars(loaded), vars(saved))
+    elif isinstance(saved, dict):
+        assert loaded.keys() == saved.keys()
+        for key in saved:
+            assert_same(loaded[key], saved[key])
+    elif isinstance(saved, pd.DataFrame):
+        pd.testing.assert_frame_equal(loaded, saved, check_exact=True)
+    elif isinstance(saved, np.ndarray):
+        assert_array_equal(loaded, saved, strict=True)
+    else:
+        np.testing.assert_equal(loaded, saved)
+
+
+def round_trip(model, path):
+    rd.save(model, path)
+    return rd.load(path)
+
+
+def answers(model):
+    """What a model says of the table, whichever kind it is."""
+    for method in ("predict", "transform"):
+        if hasattr(model, method):
+            return np.asarray(getattr(model, method)(TABLE))
+    return np.asarray(model.metric_.dist(TABLE, getattr(model, "mean_", np.zeros(3))))
+
+
+def test_every_public_estimator_is_covered():
+    public = {name for name in rd.__all__ if hasattr(getattr(rd, name), "fit")}
+    assert public <= set(ESTIMATORS) == set(MODELS)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_estimator_comes_back_whole(name, tmp_path):
+    model = clone(MODELS[name]).fit(TABLE, TARGET)
+    loaded = round_trip(model, tmp_path / "model.zarr")
+    assert_same(loaded, model)
+    assert_allclose(answers(loaded), answers(model), rtol=0, atol=1e-13)
+
+
+def test_metrics_come_back_equal_from_any_url():
+    tensors = [np.eye(2), [[2, 1], [1, 2]]]
+    full = rd.BlendedMetric([[0, 0], [1, 0]], tensors, "global", gamma=np.diag([1.0, 2.0]))
+    for metric in (METRIC, full):
+        assert round_trip(metric, "memory://models/metric.zarr") == metric
+
+
+def test_a_pipeline_predicts_the_same_in_a_new_process(tmp_path):
+    steps = [("a/b", rd.Whitener()), ("skip", "passthrough"), ("fit", rd.TangentRegressor(METRIC))]
+    pipeline = Pipeline(steps).fit(TABLE.to_numpy(), TARGET)
+    rd.save(pipeline, tmp_path / "model.zarr")
+    np.save(tmp_path / "X.npy", TABLE.to_numpy())
+    script = "import numpy, riemdask; "
+    script += "numpy.save('y', riemdask.load('model.zarr').predict(numpy.load('X.npy')))"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_array_equal(np.load(tmp_path / "y.npy"), pipeline.predict(TABLE.to_numpy()))
+
+
+def test_labels_and_output_settings_survive(tmp_path):
+    days = pd.date_range("2020-01-01", periods=2)
+    images = xr.DataArray(
+        np.random.default_rng(0).normal(size=(9, 2, 3)),
+        dims=("run", "day", "x"),
+        coords={"day": days, "x": [0.5, 1, np.inf]},
+    )
+    pga = round_trip(rd.PGA().fit(images), tmp_path / "images.zarr")
+    xr.testing.assert_allclose(pga.inverse_transform(pga.transform(images)), images)
+    framed = rd.PGA().set_output(transform="pandas").fit(TABLE.to_numpy())
+    scores = round_trip(framed, tmp_path / "framed.zarr").transform(TABLE.to_numpy())
+    assert scores.columns.tolist() == ["pga0", "pga1", "pga2"]
+
+
+def test_format_1_still_loads_and_answers_the_same(tmp_path):
+    # Never remake this archive: it holds one model of each kind, and what each said of the table.
+    with tarfile.open(FORMAT_1) as archive:
+        archive.extractall(tmp_path, filter="data")
+    with np.load(tmp_path / "answers.npz") as expected:
+        assert len(expected) == 10
+        for name in expected:
+            assert_allclose(answers(rd.load(tmp_path / f"{name}.zarr")), expected[name], atol=2e-5)
+
+
+def test_what_cannot_be_saved_is_named_and_the_earlier_model_stays(tmp_path):
+    class Derived(rd.PGA):
+        pass
+
+    function = rd.FunctionMetric(lambda x: np.eye(3), n_features=3)
+    private = rd.PGA().fit(TABLE)
+    private._secret = 1
+    path = tmp_path / "model.zarr"
+    rd.save(METRIC, path)
+    for model, message in [
+        (function, "FunctionMetric can't be saved"),
+        (rd.TangentSpace(function, base_point=[0, 0, 0]).fit(TABLE), "FunctionMetric can't be"),
+        (make_pipeline(StandardScaler(), rd.PGA()).fit(TABLE), "StandardScaler .* can't be saved"),
+        (Derived().fit(TABLE), "Derived .* can't be saved"),
+        (private, "_secret"),
+        (rd.PGA(), "isn't fitted"),
+        ("model.zarr", r"save\(model, path\)"),
+    ]:
+        with pytest.raises(rd.InputError, match=message):
+            rd.save(model, path)
+    assert rd.load(path) == METRIC
+
+
+def test_a_write_that_fails_leaves_the_earlier_model(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = tmp_path / "model.zarr"
+    rd.save(METRIC, path)
+    large = rd.BlendedMetric(*np.random.default_rng(0).uniform(1, 2, (2, 200, 200)), rho=1.0)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            rd.save(large, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert rd.load(path) == METRIC
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        {"type": "collections.Counter"},
+        {"type": "save", "parameters": {}, "fitted": {}, "output": None},
+        {"type": "PGA", "parameters": {"from_the_future": 1}, "fitted": {}, "output": None},
+        {"type": "PGA", "parameters": {}, "fitted": {"transform": 1}, "output": None},
+    ],
+)
+def test_only_listed_classes_and_attributes_are_built(description, tmp_path):
+    write_store(xr.Dataset(attrs={"model": description}), tmp_path / "odd.zarr", kind="model")
+    with pytest.raises(rd.StoreError, match="can't be rebuilt"):
+        rd.load(tmp_path / "odd.zarr")
+
+
+def test_a_lost_chunk_is_an_error_and_plain_xarray_reads_a_whole_store(tmp_path):
+    path = tmp_path / "metric.zarr"
+    rd.save(METRIC, path)
+    assert_array_equal(xr.open_zarr(path)["model.centers"], METRIC.centers)
+    assert "riemdask." not in str(open_store(path).attrs["model"])
+    next(file for file in path.rglob("model.centers/c*/**/*") if file.is_file()).unlink()
+    with pytest.raises(rd.StoreError, match="centers"):
+        rd.load(path)
