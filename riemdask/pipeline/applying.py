@@ -24,7 +24,7 @@ def apply_model(
 ) -> Outcome:
     """Map all rows through `model`, which `fingerprint` identifies. Nothing is fitted."""
     final = model.final
-    solver = {"tol": final.tol, "search": final.search}
+    solver: dict[str, Any] = {"tol": final.tol, "search": final.search}
     solver |= config.solver.model_dump(include=set(solver), exclude_unset=True)
     mapped = []
     for part in rows.parts:

@@ -162,5 +162,7 @@ class RunConfig(Section):
 
     def settings(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values."""
-        unused = set(_FITTING_SECTIONS) if self.model.path else set()
-        return self.model_dump(mode="json", exclude=unused, exclude_none=True)
+        hidden: dict[str, Any] = dict.fromkeys(_FITTING_SECTIONS if self.model.path else (), True)
+        # Lines of shell may export credentials, and reports are passed around.
+        hidden["cluster"] = {"jobs": {"prologue"}}
+        return self.model_dump(mode="json", exclude=hidden, exclude_none=True)

@@ -1,5 +1,6 @@
 """The stages that fit a model: preparation, metric, mean, PGA and regression."""
 
+import itertools
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -64,7 +65,8 @@ def fit_model(
     for part, held_out in zip(rows.parts[1:], features[1:], strict=True):
         mapped.append(logs_stage(stages, part, held_out, space, mean_id))
 
-    shared = {"coordinates": config.pga.coordinates, "tol": space.tol, "search": space.search}
+    shared = config.solver.model_dump(include={"tol", "search"})
+    shared["coordinates"] = config.pga.coordinates
     tangents, width = mapped[0].tangents, space.n_features_in_
     pga = PGA(min(config.pga.n_components, width), **shared)
     pga, stage = _fit_stage(stages, "pga", mean_id, pga, tangents)
@@ -105,14 +107,15 @@ def _mean_stage(
     """Find the mean, and keep the Logs of its last pass."""
 
     def build(stage: Stage) -> dict[str, Any]:
-        stores: list[str] = []
+        names, kept = (f"logs-{number}.zarr" for number in itertools.count()), ""
 
         def keep(logs: xr.Dataset) -> xr.Dataset:
-            # The pass before this one is kept for now: the mean may yet step back to it.
-            for outdated in stores[-2:-1]:
+            nonlocal kept
+            name = next(names)
+            stored, kept = store_rows(logs, stage.folder / name), name
+            for outdated in set(stage.folder.children()) - {kept}:
                 (stage.folder / outdated).remove()
-            stores.append(f"logs-{len(stores)}.zarr")
-            return store_rows(logs, stage.folder / stores[-1])
+            return stored
 
         stages.compute.compile_solver(space.metric)
         resume = _checkpoint(stages, stage)
@@ -124,8 +127,6 @@ def _mean_stage(
             raise part.renumbered(error) from None
         if resume is not None and resume.converged:
             stages.solves += part.size
-        for outdated in stores[:-1]:
-            (stage.folder / outdated).remove()
         save(space, stage.folder / _FITTED)
         accepted = space.history_[space.history_["accepted"]]
         mean = {
@@ -136,7 +137,7 @@ def _mean_stage(
             "converged": True,
             "warm_start": space.init is not None,
         }
-        return {"mean": mean, **describe_logs(logs, stores[-1])}
+        return {"mean": mean, **describe_logs(logs, kept)}
 
     # Not max_iter: raising it goes on from the checkpoint, and leaves a converged mean alone.
     stage = stages.run("mean", after, [space.tol, space.search], build)

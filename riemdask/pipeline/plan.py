@@ -93,8 +93,8 @@ def _preparation(config: RunConfig, rows: Rows) -> Preparation:
     rotate = section.whiten or section.n_components is not None
     steps: Preparation = [Deskewer(rows.image_shape)] if section.deskew else []
     if standardize or rotate:
-        options = {"whiten": section.whiten, "standardize": standardize, "rotate": rotate}
-        steps.append(Whitener(section.n_components, **options))
+        count, whiten = section.n_components, section.whiten
+        steps.append(Whitener(count, whiten=whiten, standardize=standardize, rotate=rotate))
     return steps
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Final
 
 from distributed import Client, Scheduler
 from tqdm import tqdm
@@ -14,7 +15,7 @@ logger = logging.getLogger(__name__)
 _BAR_SECONDS = 0.25
 _LINE_SECONDS = 60.0
 _BAR = "{desc}: {percentage:3.0f}%|{bar:30}| {n}/{total} tasks [{elapsed}]"
-_PENDING = ("waiting", "queued", "no-worker", "processing")
+_PENDING: Final = ("waiting", "queued", "no-worker", "processing")
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Everything that a run found, as one labelled Dataset and as tables."""
 
+from collections.abc import Sequence
+
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -72,7 +74,7 @@ def model_results(outcome: Outcome, rows: Rows, stages: Stages, fitted: bool) ->
     return results
 
 
-def export_results(results: xr.Dataset, folder: Location, forms: list[str]) -> None:
+def export_results(results: xr.Dataset, folder: Location, forms: Sequence[str]) -> None:
     sides = ["held_out"] if "held_out" in results and results["held_out"].any() else []
     tables = {
         "scores": ["scores", "distance", "label", *sides],

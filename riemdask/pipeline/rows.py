@@ -146,7 +146,7 @@ def _stage_sources(config: RunConfig, stages: Stages) -> list[tuple[xr.Dataset, 
     sections = {"input": config.input}
     if config.test is not None and config.test.path is not None:
         sections["test"] = _test_section(config)
-    return [
+    staged = [
         stage_input(
             section.path,
             InputOptions(**section.model_dump(exclude={"path"}, exclude_unset=True)),
@@ -154,6 +154,9 @@ def _stage_sources(config: RunConfig, stages: Stages) -> list[tuple[xr.Dataset, 
         )
         for name, section in sections.items()
     ]
+    # These attributes reach the model. The others say where the rows came from.
+    shown = ("image_shape", "target_names")
+    return [(rows, digest(found, *map(rows.attrs.get, shown))) for rows, found in staged]
 
 
 def select_features(X: xr.DataArray, names: np.ndarray | None, owner: str) -> xr.DataArray:
@@ -188,7 +191,7 @@ def _uniform(source: xr.Dataset, name: str) -> xr.Dataset:
     """Checked here, before any split, so that a bad value is named by its row in the input."""
     samples = as_samples(source["X"], name=name)
     coords = {"feature": samples.layout.labels} if "feature" in source.coords else {}
-    variables = {"X": (("sample", "feature"), samples.data)}
+    variables: dict[str, Any] = {"X": (("sample", "feature"), samples.data)}
     if "label" in source:
         variables["label"] = (("sample",), samples.align(source["label"].data, "label"))
     if "target" in source:

@@ -7,13 +7,15 @@
 Each attempt writes to folders of its own, so the stray workers of a killed run spoil nothing.
 """
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from riemdask.errors import StoreError
-from riemdask.storage.runs_folder import OutputFolder
+from riemdask.storage.runs_folder import OutputFolder, Record
 
 _OURS = re.compile(r"[a-z-]+(-[0-9a-f]{16,}(\.checkpoint)?\.json|\.\d{6,})|\..+\.draft")
 
@@ -37,7 +39,7 @@ class StageStore:
         return f"stages/{name}.{attempt:06d}"
 
     def find(self, name: str, fingerprint: str) -> FinishedStage | None:
-        record = self._folder.read(_record_name(name, fingerprint))
+        record = self._read(_record_name(name, fingerprint))
         if record is None or {*record["files"]} - {*(self._folder / record["folder"]).children()}:
             return None
         return FinishedStage(
@@ -46,17 +48,17 @@ class StageStore:
 
     def commit(self, stage: FinishedStage) -> None:
         record = asdict(stage) | {"files": (self._folder / stage.folder).children()}
-        self._folder.write(_record_name(stage.name, stage.fingerprint), record)
+        self._write(_record_name(stage.name, stage.fingerprint), record)
         (self._folder / _checkpoint_name(stage.name, stage.fingerprint)).remove()
 
     def discard(self, name: str, fingerprint: str) -> None:
         (self._folder / _record_name(name, fingerprint)).remove()
 
     def save_checkpoint(self, name: str, fingerprint: str, state: str) -> None:
-        self._folder.write(_checkpoint_name(name, fingerprint), {"state": state})
+        self._write(_checkpoint_name(name, fingerprint), {"state": state})
 
     def load_checkpoint(self, name: str, fingerprint: str) -> str | None:
-        record = self._folder.read(_checkpoint_name(name, fingerprint))
+        record = self._read(_checkpoint_name(name, fingerprint))
         return None if record is None else record["state"]
 
     def discard_named_in(self, message: str) -> bool:
@@ -77,6 +79,16 @@ class StageStore:
         keep = {_record_name(*stage) for stage in wanted}
         self._remove(set(self._entries()) - keep - self._folders_of(keep))
 
+    def _write(self, name: str, record: Record) -> None:
+        self._folder.write(name, {**record, "checksum": _checksum(record)})
+
+    def _read(self, name: str) -> Record | None:
+        """A changed digit would still parse, and a run would go on from a wrong mean."""
+        record = self._folder.read(name)
+        if record is not None and record.get("checksum") != _checksum(record):
+            raise StoreError(f"{self._folder / name} is damaged: it fails its checksum.")
+        return record
+
     def _entries(self) -> list[str]:
         names = (self._folder / "stages").children()
         return [f"stages/{name}" for name in names if _OURS.fullmatch(name)]
@@ -94,6 +106,11 @@ class StageStore:
         # Records go first: none may outlive a part of its folder.
         for name in sorted(names, key=lambda name: not name.endswith(".json")):
             (self._folder / name).remove()
+
+
+def _checksum(record: Record) -> str:
+    content = {key: record[key] for key in record.keys() - {"format_version", "checksum"}}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _record_name(name: str, fingerprint: str) -> str:

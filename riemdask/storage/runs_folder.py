@@ -75,5 +75,4 @@ class OutputFolder:
 
 def _encode(record: Record) -> bytes:
     stamped = {"format_version": FORMAT_VERSION, **record}
-    text = json.dumps(stamped, indent=2, ensure_ascii=False, allow_nan=False)
-    return (text + "\n").encode(errors="replace")
+    return (json.dumps(stamped, indent=2, allow_nan=False) + "\n").encode()

@@ -63,6 +63,13 @@ def test_paths_start_from_the_file_and_options_from_here(tmp_path, monkeypatch):
     assert config.cluster.workers == 3
 
 
+def test_a_jobs_shell_lines_stay_out_of_the_summary():
+    jobs = '[cluster.jobs]\ninterface = "lo"\nprologue = ["export TOKEN=secret"]'
+    config = parse_config(f'{INPUT}[cluster]\nkind = "slurm"\nworkers = 1\n{jobs}')
+    assert config.settings()["cluster"]["jobs"]["interface"] == "lo"
+    assert "secret" not in str(config.settings())
+
+
 def test_the_workflows_are_valid():
     assert load_config(ROOT / "workflows/mnist.toml").prepare.n_components == 164
 

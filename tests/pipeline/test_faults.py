@@ -29,7 +29,7 @@ path = "trees.csv"
 id = "name"
 label = "kind"
 target = "y"
-chunk_rows = 250
+chunk_rows = 500
 [test]
 fraction = 0.25
 [metric]
@@ -43,12 +43,13 @@ dashboard = false
 # Loaded into each worker: logs the rows that it solves, and the first to pass a mark dies.
 COUNT_AND_DIE = """
 import os, pathlib, signal
+from riemdask.geometry.rows import solve_rows
 from riemdask.statistics import solves
 
-log, solve = pathlib.Path({log!r}), solves.solve_rows
+log = pathlib.Path({log!r})
 
 def counting(metric, rows, *args):
-    solved = solve(metric, rows, *args)
+    solved = solve_rows(metric, rows, *args)
     if len(metric.tensors) > 1:
         with log.open("a") as file:
             print(len(rows), file=file)
@@ -103,8 +104,9 @@ class Command:
 
     def ends(self):
         """The exit code, once nothing of the command is left running."""
-        self.lines.append(self.process.communicate(timeout=400)[0])
+        self.process.wait(timeout=400)
         assert not psutil.wait_procs(self.family(), timeout=30)[1]
+        self.lines += self.process.stdout
         assert "Traceback" not in self.log, self.log
         return self.process.returncode
 
@@ -156,7 +158,9 @@ def job(tmp_path_factory):
         earlier = finish(config, folder / "earlier", *cluster.options)
         table.to_csv(folder / "trees.csv", index=False)
         whole = finish(config, folder / "whole", *cluster.options)
-    return SimpleNamespace(folder=folder, config=config, earlier=earlier, whole=whole)
+        yield SimpleNamespace(
+            folder=folder, config=config, earlier=earlier, whole=whole, standing=cluster.options
+        )
 
 
 def used_output(job, output):
@@ -196,33 +200,32 @@ def test_a_worker_killed_in_mid_iteration(job, tmp_path):
 
 
 def test_the_driver_killed_at_seeded_moments(job, tmp_path):
-    """Each output suffers several kills in a row; the first on local workers, then on standing
-    ones, which outlive the driver and go on writing."""
+    """Each output suffers several kills in a row. Local workers must go with the driver; standing
+    ones outlive it, and go on writing."""
     seconds = {f"{s['name']}: ": s["seconds"] for s in job.whole.attrs["summary"]["stages"]}
     seconds["report: done"] = 0.03  # publishing and pruning
     marks, random, kills = list(seconds), np.random.default_rng(6), 0
-    with standing_cluster(tmp_path) as cluster:
-        while kills < N_KILLS:
-            output = used_output(job, tmp_path / f"after-{kills}")
-            options = cluster.options if kills else ("--workers", 1)
-            # Always one in the mean and one while publishing, where most can go wrong.
-            others = [mark for mark in marks if mark not in ("mean: ", "report: done")]
-            chosen = {"mean: ", "report: done", *random.choice(others, KILLS_IN_A_ROW - 2, False)}
-            for mark in sorted(chosen, key=marks.index):
-                delay = random.random() * min(seconds[mark], 2.0)
-                with riemdask_run(job.config, output, *options) as command:
-                    if command.reaches(mark):
-                        time.sleep(delay)
-                        command.process.kill()
-                    assert command.ends() in (0, -signal.SIGKILL), command.log
-                kills += command.process.returncode != 0
-                assert read_status(output).attempt["state"] != "running"
-                assert_all_that_reads_is_whole(job, output)
-            assert same_bits(finish(job.config, output, *cluster.options), job.whole)
-            assert len(list(output.glob("runs/*"))) == len(list(output.glob("stages/mean.*"))) == 1
-            assert (output / "scores.csv").read_bytes() == (
-                job.folder / "whole/scores.csv"
-            ).read_bytes()
+    while kills < N_KILLS:
+        output = used_output(job, tmp_path / f"after-{kills}")
+        # Always one in the mean and one while publishing, where most can go wrong.
+        others = [mark for mark in marks if mark not in ("mean: ", "report: done")]
+        chosen = {"mean: ", "report: done", *random.choice(others, KILLS_IN_A_ROW - 2, False)}
+        for mark in sorted(chosen, key=marks.index):
+            delay = random.random() * min(seconds[mark], 2.0)
+            options = ("--workers", 1) if kills % 7 == 1 else job.standing
+            with riemdask_run(job.config, output, *options) as command:
+                if command.reaches(mark):
+                    time.sleep(delay)
+                    command.process.kill()
+                assert command.ends() in (0, -signal.SIGKILL), command.log
+            kills += command.process.returncode != 0
+            assert read_status(output).attempt["state"] != "running"
+            assert_all_that_reads_is_whole(job, output)
+        assert same_bits(finish(job.config, output, *job.standing), job.whole)
+        assert len(list(output.glob("runs/*"))) == len(list(output.glob("stages/mean.*"))) == 1
+        assert (output / "scores.csv").read_bytes() == (
+            job.folder / "whole/scores.csv"
+        ).read_bytes()
 
 
 def test_sigterm_then_ctrl_c_and_a_second_run_meanwhile(job, tmp_path):
@@ -242,7 +245,7 @@ def test_sigterm_then_ctrl_c_and_a_second_run_meanwhile(job, tmp_path):
         assert command.ends() == 130, command.log
     assert read_status(output).attempt["state"] == "stopped"
     assert same_bits(loaded(output), job.earlier)
-    assert same_bits(finish(job.config, output, "--workers", 1), job.whole)
+    assert same_bits(finish(job.config, output, *job.standing), job.whole)
 
 
 def test_loss_of_the_scheduler(job, tmp_path):
@@ -256,12 +259,12 @@ def test_loss_of_the_scheduler(job, tmp_path):
         assert command.ends() == 4, command.log
     assert "scheduler" in read_status(output).attempt["error"]
     assert same_bits(loaded(output), job.earlier)
-    assert same_bits(finish(job.config, output, "--workers", 1), job.whole)
+    assert same_bits(finish(job.config, output, *job.standing), job.whole)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the limits of running processes")
 def test_a_disk_that_fills_up(job, tmp_path):
-    """A file size limit makes the kernel cut writes short and then fail them, as a full disk does."""
+    """Under a file size limit the kernel cuts writes short, then fails them, as on a full disk."""
     output = used_output(job, tmp_path / "out")
     for mark, room in (("features: done", 0), ("mean: iteration 1", 6000), ("export: done", 6000)):
         with riemdask_run(job.config, output, "--workers", 1) as command:
@@ -273,7 +276,7 @@ def test_a_disk_that_fills_up(job, tmp_path):
         assert read_status(output).exit_code == 1
         assert same_bits(loaded(output), job.earlier)
         assert_all_that_reads_is_whole(job, output)
-    assert same_bits(finish(job.config, output, "--workers", 1), job.whole)
+    assert same_bits(finish(job.config, output, *job.standing), job.whole)
 
 
 def test_the_demo_with_a_performance_report_and_on_a_terminal(tmp_path):

@@ -141,6 +141,16 @@ def test_no_convergence_leaves_the_results_and_a_checkpoint(project):
     assert summary["solves"] == 240 * (summary["mean"]["iterations"] - 2)
 
 
+def test_a_checkpoint_with_a_changed_digit_is_not_resumed(project):
+    with pytest.raises(rd.SolverError):
+        project.run("[solver]\nmax_iter = 1")
+    (checkpoint,) = project.output.glob("stages/*.checkpoint.json")
+    checkpoint.write_text(checkpoint.read_text().replace("7", "8"))
+    with pytest.raises(rd.StoreError, match=r"checkpoint\.json is damaged"):
+        project.run()
+    assert not checkpoint.exists()
+
+
 def test_a_failure_while_publishing_leaves_the_earlier_results(project, monkeypatch):
     project.run(FLAT)
     before = project.results()
