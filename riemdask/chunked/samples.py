@@ -190,7 +190,7 @@ def as_samples(
         if not isinstance(X.columns, pd.RangeIndex):
             layout = Layout.along("feature", X.columns)
     lazy = isinstance(X, da.Array)
-    values = X if lazy else as_floats(X, name)
+    values: Any = X if lazy else as_floats(X, name)
     _require_table(values.shape, name)
     layout = layout or Layout.unlabelled(values.shape[1:])
     check_layout(layout)

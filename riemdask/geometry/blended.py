@@ -130,6 +130,7 @@ class BlendedMetric(Metric):
         return Field(
             kind=FULL if full else DIAGONAL,
             tensors=self.tensors.copy() if full else diagonals.reshape(len(diagonals), 1, -1),
+            inverses=np.linalg.inv(self.tensors) if full else np.empty((0, 0, 0)),
             diagonals=diagonals,
             diagonals_t=diagonals.T.copy(),
             centers=self.centers.copy(),

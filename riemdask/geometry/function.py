@@ -141,6 +141,7 @@ class FunctionMetric(Metric):
         yield kernel.Field(
             kind=kernel.FUNCTION,
             tensors=responder.matrix,
+            inverses=np.empty((0, 0, 0)),
             diagonals=no_centers,
             diagonals_t=np.empty((size, 0)),
             centers=no_centers,

@@ -6,7 +6,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NoReturn, Self
 
-
 import numpy as np
 import pandas as pd
 import xarray as xr

@@ -31,10 +31,19 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call; it is cached as a part of them."""
-    return _compile(function, no_cfunc_wrapper=True)
+    return _compile(function, no_cfunc_wrapper=True, _nrt=True)
 
 
-def _compile(function: Callable[..., Any], **options: bool) -> Any:
+def leaf(function: Callable[..., Any]) -> Any:
+    """Compile a helper that allocates nothing, and so need not count references to its arrays.
+
+    That counting is most of the code, and of the compile time, where arrays come in tuples.
+    Python can't call a leaf.
+    """
+    return _compile(function, no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
     return numba.jit(
         function, nopython=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options
     )

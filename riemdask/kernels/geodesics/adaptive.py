@@ -5,34 +5,40 @@ from typing import NamedTuple
 import numpy as np
 
 from riemdask.errors import Status
-from riemdask.kernels.compiler import helper
-from riemdask.kernels.geodesics.algebra import combine, separation
-from riemdask.kernels.geodesics.descent import REACHED, STUCK, Memory, descend, new_memory
-from riemdask.kernels.geodesics.field import DIAGONAL, Field, Frame
-from riemdask.kernels.geodesics.mesh import halve, hidden_weights, roughness
+from riemdask.kernels.compiler import helper, leaf
+from riemdask.kernels.geodesics.algebra import new_lanes, separation
+from riemdask.kernels.geodesics.descent import REACHED, STUCK, descend
+from riemdask.kernels.geodesics.field import DIAGONAL, FUNCTION, Field, Frame
+from riemdask.kernels.geodesics.memory import MOST_ROWS, carry_over, new_memory
+from riemdask.kernels.geodesics.mesh import halve, retime, roughness, unresolved
 from riemdask.kernels.geodesics.nodes import evaluate, new_nodes
-from riemdask.kernels.geodesics.preconditioner import base_inverses, local_inverses
+from riemdask.kernels.geodesics.preconditioner import local_inverses, no_inverses
 
 CONVERGED, TOO_SHARP = int(Status.CONVERGED), int(Status.TOO_SHARP)
 STALLED, OUT_OF_DOMAIN = int(Status.STALLED), int(Status.OUT_OF_DOMAIN)
 
 # Limits, which bound the time and memory of one solve.
 _MOST_ELEMENTS = 1024
-_MOST_ROWS = 100_000  # elements × features
 _MOST_INVERSE_ENTRIES = 20_000_000
 _MOST_EVALUATIONS = 4000
+_MOST_CALLBACKS = 15_000
 _MOST_ROUNDS = 400
 _MOST_SETBACKS = 6
-_STEPS_IN_ROUND = 25
-_SLOTS = 21
 
-# Weights start no steeper than this along the curve, and are sharpened by steps.
-_STEEPEST_START = 64.0
+# Logits start no steeper than this along the curve, and are sharpened by steps.
+_STEEPEST_START = 200.0
 _SHARPENING = 3.0
+_SOFTENED_TARGET = 0.003
 _ROUGH_ENOUGH = 0.03
+# Once steps are this short, new timing would only slide the mesh along the curve.
+_SETTLED_STRIDE = 1e-3
 
+# These set the safety of the error estimate; benchmarks/sweep.py tests it.
 _ERROR_PER_ROUGHNESS = 0.01
-_MARKED_SHARE = 0.003
+_LARGEST_GAIN = 100.0
+_SAFETY = 3.0
+_LEAST_SENSITIVITY = 0.2
+_MARKED_SHARE = 0.01
 _SAME_GEODESIC = 0.02
 
 
@@ -50,143 +56,140 @@ class Geodesic(NamedTuple):
 def solve_from(
     field: Field,
     frame: Frame,
+    pools: np.ndarray,
     velocity: np.ndarray,
     tol: float,
     most_roughness: float,
     rival_momentum: np.ndarray,
     rival_length: float,
 ) -> Geodesic:
-    """The geodesic downhill from a curve. Gives up once it can't beat the rival's length."""
+    """The geodesic downhill from a curve. Gives up once it can't beat the rival's length.
+
+    A Log is accepted only when it has been solved on two meshes, one a refinement of the other.
+    """
     elements, size, _ = velocity.shape
-    nodes, memory = new_nodes(field, elements), new_memory(_SLOTS, elements, size)
+    nodes, memory = new_nodes(field, elements), new_memory(pools[0], elements, size)
     durations, rough = np.empty(elements), np.empty(elements)
     momentum, coarse_momentum, zero = np.zeros(size), np.zeros(size), np.zeros(size)
-    sharpness, sensitivity, caution, coarse_roughness = 1.0, 1.0, 1.0, -1.0
-    status, known_length, error = STALLED, np.inf, np.inf
-    evaluations, stored, setbacks, stale = 0, 0, 0, True
+    sharpness, sensitivity, caution, coarse_roughness = 1.0, _LEAST_SENSITIVITY, 1.0, np.nan
+    status, known_length, error, stride, stale = STALLED, np.inf, np.inf, np.inf, True
+    # Not a literal, for which numba would compile each callee a second time.
+    evaluations = stored = setbacks = refinements = 0 * size
 
     for round_number in range(_MOST_ROUNDS):
         if stale:
             evaluate(nodes, field, frame, sharpness, velocity)
-            evaluations, stale = evaluations + 1, False
-        if not _retime(durations, nodes.energy):
+            evaluations += 1
+        if (stale or stride > _SETTLED_STRIDE) and not retime(durations, nodes.energy):
             status = OUT_OF_DOMAIN
             break
-        steepest = hidden_weights(rough, nodes.logits)
+        stale, threshold = False, 0.5
+        steepest = unresolved(rough, field, nodes, velocity)
         if round_number == 0 and steepest > _STEEPEST_START:
             sharpness, stale = _STEEPEST_START / steepest, True
             continue
 
-        threshold = 0.5
         if steepest == 0:
-            overall = roughness(rough, nodes, velocity)
-            final = coarse_roughness >= 0 and _ERROR_PER_ROUGHNESS * overall < tol
-            target = max(0.5 * tol * caution, 0.0 if final else min(0.01 * overall, 0.01))
-            if sharpness < 1:
-                target = 0.003
             # Slow descent hints at soft directions that L-BFGS has yet to find.
             doubt = min(30.0, max(1.0, evaluations / 15))
-            inverses = base_inverses(frame)
+            overall = roughness(rough, nodes, velocity)
+            final = coarse_roughness >= 0 and _ERROR_PER_ROUGHNESS * overall < tol
+            target = _target(sharpness, final, overall, 0.5 * tol * caution / doubt)
+            inverses = no_inverses()
             if _worth_inverting(field, elements, evaluations):
                 inverses = local_inverses(field, frame, nodes, velocity, durations)
             outcome, length, unfinished, sensitivity, stored, spent = descend(
-                velocity, momentum, nodes, memory, stored, field, frame, sharpness,
-                durations, inverses, target / doubt, _STEPS_IN_ROUND, sensitivity,
+                velocity, momentum, nodes, memory, stored, field, frame,
+                sharpness, durations, inverses, target, sensitivity,
             )  # fmt: skip
-            evaluations += spent
-            overall = roughness(rough, nodes, velocity)
-            worst = _largest(rough)
-            settled = outcome == REACHED
+            evaluations, stride = evaluations + spent, unfinished / sensitivity
+            overall, worst = roughness(rough, nodes, velocity), _largest(rough)
             if outcome == STUCK:
                 stored, setbacks = 0, setbacks + 1
 
             if sharpness == 1 and worst < _ROUGH_ENOUGH:
-                known_length = length
                 same = separation(frame.inverse, momentum, rival_momentum) < _SAME_GEODESIC * length
-                longer = settled and length * (1 - overall - target) > rival_length
+                longer = outcome == REACHED and length * (1 - overall - target) > rival_length
                 if longer or (same and rival_length < np.inf):
                     known_length = np.inf
                     break
-            if sharpness == 1 and settled:
+                known_length = length
+            if outcome != REACHED:
+                # A descent that drags on may be chasing the mesh's own error.
+                threshold = max(min(_ROUGH_ENOUGH, stride), 0.1 * min(worst, 1.0))
+            elif worst >= _ROUGH_ENOUGH:
+                threshold = max(_ROUGH_ENOUGH, 0.1 * min(worst, 1.0))
+            elif sharpness < 1:
+                sharpness, stale = min(1.0, _SHARPENING * sharpness), True
+                sensitivity, stored = _LEAST_SENSITIVITY, 0
+                continue
+            else:
                 if coarse_roughness >= 0:
                     change = separation(frame.inverse, momentum, coarse_momentum) / length
-                    gain = np.sqrt(overall / coarse_roughness) if overall < coarse_roughness else 1
                     gap = abs(separation(frame.inverse, momentum, zero) / length - 1)
-                    error = max(change * max(gain, 0.01), _ERROR_PER_ROUGHNESS * overall, gap)
-                    error = max(error, 0.5 * error + doubt * unfinished)
+                    error = _error(change, gap, overall, coarse_roughness, doubt * unfinished)
                     if error <= tol and overall <= most_roughness:
                         status = CONVERGED
                         break
                     if final and error > tol:
                         caution, setbacks = 0.3 * caution, setbacks + 1
                 coarse_momentum, coarse_roughness = momentum.copy(), overall
-                threshold = _MARKED_SHARE * worst if worst < _ROUGH_ENOUGH else 0.1 * worst
-            elif settled and worst < _ROUGH_ENOUGH:
-                sharpness = min(1.0, _SHARPENING * sharpness)
-                sensitivity, stored, stale = 1.0, 0, True
-                continue
-            else:
-                threshold = max(_ROUGH_ENOUGH, 0.1 * min(worst, 1.0))
-            if setbacks > _MOST_SETBACKS or evaluations > _MOST_EVALUATIONS:
-                break
+                threshold = _MARKED_SHARE * worst
+        too_slow = field.kind == FUNCTION and evaluations * elements > _MOST_CALLBACKS
+        if too_slow or setbacks > _MOST_SETBACKS or evaluations > _MOST_EVALUATIONS:
+            break
 
         marked, finer = np.empty(elements, np.bool_), elements
         for e in range(elements):
             marked[e] = rough[e] >= threshold
             finer += marked[e]
-        if finer > _MOST_ELEMENTS or finer * size > _MOST_ROWS:
+        if finer > _MOST_ELEMENTS or finer * size > MOST_ROWS:
             status = TOO_SHARP
             break
         if finer > elements:
-            velocity = halve(velocity, marked, finer, 0.5)
-            memory, stored = _carry_over(
-                memory, stored if threshold < _ROUGH_ENOUGH else 0, marked, finer
-            )
+            coarse, velocity, refinements = velocity, new_lanes(finer, size), refinements + 1
+            halve(velocity, coarse, marked, 0.5)
+            previous, memory = memory, new_memory(pools[refinements % 2], finer, size)
+            stored = carry_over(memory, previous, stored * (threshold < _ROUGH_ENOUGH), marked)
             elements, stale = finer, True
             nodes, durations, rough = new_nodes(field, finer), np.empty(finer), np.empty(finer)
     return Geodesic(status, known_length, error, evaluations, momentum, velocity, durations)
 
 
-@helper
-def _retime(durations: np.ndarray, energies: np.ndarray) -> bool:
-    """Share out time by length. The mesh then stays on a sharp feature while its timing moves."""
-    length = 0.0
-    for e in range(len(energies)):
-        length += np.sqrt(energies[e])
-    for e in range(len(energies)):
-        durations[e] = np.sqrt(energies[e]) / length
-    return np.isfinite(length)
+@leaf
+def _target(sharpness: float, final: bool, rough: float, tightest: float) -> float:
+    """How far to descend: on a mesh that will be refined, only to about its own error."""
+    if sharpness < 1:
+        return _SOFTENED_TARGET
+    return tightest if final else max(tightest, _ERROR_PER_ROUGHNESS * min(rough, _ROUGH_ENOUGH))
 
 
-@helper
+@leaf
+def _error(
+    change: float, gap: float, rough: float, coarse_rough: float, unfinished: float
+) -> float:
+    """The Log's relative error: the largest of three signs of it, and what descent left.
+
+    The `change` on refining is the coarser mesh's error. Errors fall at least like roughness,
+    and only the square root of that fall is credited. The `gap` between |Log| and the length
+    is a lower bound.
+    """
+    gain = min(_LARGEST_GAIN, np.sqrt(coarse_rough / rough)) if rough < coarse_rough else 1.0
+    of_mesh = max(_SAFETY * change / gain, _ERROR_PER_ROUGHNESS * rough, _SAFETY * gap)
+    return max(of_mesh, 0.5 * of_mesh + unfinished)
+
+
+@leaf
 def _largest(values: np.ndarray) -> float:
     largest = 0.0
-    for value in values:
-        largest = max(largest, value)
+    for e in range(len(values)):
+        largest = max(largest, values[e])
     return largest
 
 
-@helper
+@leaf
 def _worth_inverting(field: Field, elements: int, evaluations: int) -> bool:
     """Inverting costs about D / R evaluations, so it waits until that many have been spent."""
     count, size = field.centers.shape
     affordable = elements * size * size <= _MOST_INVERSE_ENTRIES
     return field.kind != DIAGONAL and affordable and (count == 0 or evaluations * count > size)
-
-
-@helper
-def _carry_over(
-    memory: Memory, stored: int, marked: np.ndarray, elements: int
-) -> tuple[Memory, int]:
-    """What L-BFGS has learnt about the energy holds on the finer mesh too."""
-    slots, _, size, _ = memory.steps.shape
-    finer = new_memory(slots, elements, size)
-    kept = min(stored, slots - 1)
-    for k in range(kept):
-        slot = (stored - kept + k) % slots
-        step = halve(memory.steps[slot], marked, elements, 0.5)
-        change = halve(memory.changes[slot], marked, elements, 1.0)
-        combine(finer.steps[k], 1.0, step, 0.0, step)
-        combine(finer.changes[k], 1.0, change, 0.0, change)
-        finer.curvatures[k] = memory.curvatures[slot]
-    return finer, kept

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper
+from riemdask.kernels.compiler import helper, leaf
 from riemdask.kernels.geodesics.lanes import WIDTH, load, spread, store, total
 from riemdask.kernels.geodesics.rule import WEIGHTS
 
@@ -18,7 +18,7 @@ def new_lanes(blocks: int, rows: int) -> np.ndarray:
     return memory[skip : skip + size].reshape(blocks, rows, WIDTH)
 
 
-@helper
+@leaf
 def product(out: np.ndarray, table: np.ndarray, lanes: np.ndarray) -> None:
     """out (m, WIDTH) = table (m, k) @ lanes (k, WIDTH): nearly all of a solve's arithmetic."""
     last = len(table) - 1
@@ -40,17 +40,17 @@ def product(out: np.ndarray, table: np.ndarray, lanes: np.ndarray) -> None:
         store(out, i4, s4)
 
 
-@helper
+@leaf
 def pairing(a: np.ndarray, b: np.ndarray) -> float:
     """The sum over elements of the integral of a · b, for two (E, D, WIDTH) arrays."""
-    sums = spread(0.0)
+    even = odd = spread(0.0)
     for e in range(a.shape[0]):
         for d in range(a.shape[1]):
-            sums += load(a, (e, d)) * load(b, (e, d))
-    return total(sums * load(WEIGHTS, 0))
+            even, odd = odd, even + load(a, (e, d)) * load(b, (e, d))  # two chains of additions
+    return total((even + odd) * load(WEIGHTS, 0))
 
 
-@helper
+@leaf
 def combine(out: np.ndarray, p: float, a: np.ndarray, q: float, b: np.ndarray) -> None:
     """out = p a + q b, for (E, D, WIDTH) arrays."""
     for e in range(a.shape[0]):
@@ -58,7 +58,7 @@ def combine(out: np.ndarray, p: float, a: np.ndarray, q: float, b: np.ndarray) -
             store(out, (e, d), p * load(a, (e, d)) + q * load(b, (e, d)))
 
 
-@helper
+@leaf
 def apply(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> None:
     """out = matrix @ vector, where a matrix of one row stands for a diagonal."""
     if len(matrix) == 1:
@@ -72,7 +72,7 @@ def apply(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> None:
         out[i] = entry
 
 
-@helper
+@leaf
 def separation(matrix: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
     """|a − b| in the norm of `matrix`, where a matrix of one row stands for a diagonal."""
     square = 0.0

@@ -4,16 +4,15 @@ The stationary points of the energy under Gauss quadrature are exactly the solut
 collocation on Hamilton's equations, whose momentum at the ends has order 16.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from riemdask.kernels.compiler import helper
-from riemdask.kernels.geodesics.algebra import combine, new_lanes, pairing, product, separation
-from riemdask.kernels.geodesics.field import Field, Frame
+from riemdask.kernels.compiler import leaf
+from riemdask.kernels.geodesics.algebra import combine, pairing, product, separation
+from riemdask.kernels.geodesics.field import FUNCTION, Field, Frame
 from riemdask.kernels.geodesics.lanes import load, store, total
-from riemdask.kernels.geodesics.mesh import hidden_weights
-from riemdask.kernels.geodesics.nodes import Nodes, evaluate
+from riemdask.kernels.geodesics.memory import Memory
+from riemdask.kernels.geodesics.mesh import unresolved
+from riemdask.kernels.geodesics.nodes import Nodes, evaluate, integrate
 from riemdask.kernels.geodesics.preconditioner import Inverses, precondition
 from riemdask.kernels.geodesics.rule import INTEGRATE, WEIGHTS
 
@@ -24,27 +23,10 @@ _SUFFICIENT_DECREASE = 1e-4
 _ENERGY_NOISE = 1e-11
 _STILL_STEEP = 0.9
 _MOST_TRIALS = 30
+_STEPS_IN_ROUND = 25
 
 
-class Memory(NamedTuple):
-    """The latest steps and the changes of the gradient over them, in a ring."""
-
-    steps: np.ndarray  # (slots, E, D, WIDTH)
-    changes: np.ndarray
-    curvatures: np.ndarray  # (slots,)
-
-
-@helper
-def new_memory(slots: int, elements: int, size: int) -> Memory:
-    shape = (slots, elements, size, len(INTEGRATE))
-    return Memory(
-        new_lanes(slots * elements, size).reshape(shape),
-        new_lanes(slots * elements, size).reshape(shape),
-        np.empty(slots),
-    )
-
-
-@helper
+@leaf
 def gradient_of(
     gradient: np.ndarray, momentum: np.ndarray, nodes: Nodes, durations: np.ndarray
 ) -> float:
@@ -78,13 +60,14 @@ def gradient_of(
     return energy
 
 
-@helper
+@leaf
 def _direction(
     out: np.ndarray,
     gradient: np.ndarray,
     memory: Memory,
     stored: int,
-    kind: int,
+    field: Field,
+    frame: Frame,
     nodes: Nodes,
     inverses: Inverses,
     durations: np.ndarray,
@@ -92,20 +75,39 @@ def _direction(
     """The two-loop recursion. The ring's next slot is left out: it is about to be overwritten."""
     slots = len(memory.curvatures)
     oldest = max(0, stored - slots + 1)
-    shares = np.empty(slots)
+    shares = memory.shares
     combine(out, -1.0, gradient, 0.0, gradient)
     for pair in range(stored - 1, oldest - 1, -1):
         k = pair % slots
-        shares[k] = pairing(memory.steps[k], out) / memory.curvatures[k]
-        combine(out, 1.0, out, -shares[k], memory.changes[k])
-    precondition(out, kind, nodes, inverses, durations)
+        shares[k] = pairing(memory.pairs[k, 0], out) / memory.curvatures[k]
+        combine(out, 1.0, out, -shares[k], memory.pairs[k, 1])
+    precondition(out, field, frame, nodes, inverses, durations)
     for pair in range(oldest, stored):
         k = pair % slots
-        share = shares[k] - pairing(memory.changes[k], out) / memory.curvatures[k]
-        combine(out, 1.0, out, share, memory.steps[k])
+        share = shares[k] - pairing(memory.pairs[k, 1], out) / memory.curvatures[k]
+        combine(out, 1.0, out, share, memory.pairs[k, 0])
 
 
-@helper
+@leaf
+def _safe_step(nodes: Nodes, step: np.ndarray) -> float:
+    """The multiple of `step` that changes the metric at no node by more than its own size.
+
+    A function has no logits to warn of a singularity, and a longer step could leap across one.
+    """
+    start, shift, fastest = nodes.by_feature[0], nodes.by_feature[1], 0.0
+    for d in range(len(start)):
+        store(start, d, 0.0)
+    for e in range(len(step)):
+        integrate(shift, start, step[e], e + 1 < len(step))
+        for q in range(shift.shape[1]):
+            change = 0.0
+            for d in range(len(shift)):
+                change += 2 * nodes.force[e, d, q] * shift[d, q]
+            fastest = max(fastest, abs(change) / nodes.energy[e])
+    return 1 / fastest
+
+
+@leaf
 def descend(
     velocity: np.ndarray,
     momentum: np.ndarray,
@@ -118,37 +120,40 @@ def descend(
     durations: np.ndarray,
     inverses: Inverses,
     target: float,
-    most_steps: int,
     sensitivity: float,
 ) -> tuple[int, float, float, float, int, int]:
     """Improve `velocity`, at which `nodes` were evaluated, until the Log is within `target`.
 
     The remaining error is the length of the next step times the `sensitivity`: the largest
-    change of the Log for each unit of step seen so far.
+    change of the Log for each unit of step seen so far. While the weights are still softened
+    only the curve matters, and `target` bounds the step itself.
 
     Returns the outcome, the length, that error, the sensitivity, the pairs stored and the
     number of evaluations.
     """
-    elements, size, _ = velocity.shape
-    gradient, hidden, before = new_lanes(elements, size), np.empty(elements), np.empty(size)
+    size, gradient, hidden, before = len(momentum), memory.gradient, memory.hidden, nodes.vectors[3]
     energy = gradient_of(gradient, momentum, nodes, durations)
     evaluations, outcome, error = 0, INTERRUPTED, np.inf
-    for _ in range(most_steps):
+    for _ in range(_STEPS_IN_ROUND):
         slot = stored % len(memory.curvatures)
-        step, change = memory.steps[slot], memory.changes[slot]
-        _direction(step, gradient, memory, stored, field.kind, nodes, inverses, durations)
+        step, change = memory.pairs[slot, 0], memory.pairs[slot, 1]
+        _direction(step, gradient, memory, stored, field, frame, nodes, inverses, durations)
         slope = pairing(gradient, step)
         stride = np.sqrt(abs(slope) / energy)
         error = sensitivity * stride
-        if error <= target:
+        if (error if sharpness == 1 else stride) <= target:
             outcome = REACHED
             break
         combine(change, 1.0, gradient, 0.0, gradient)
         for d in range(size):
             before[d] = momentum[d]
 
-        taken, trial, new_energy, new_slope = 0.0, min(1.0, _LONGEST_STEP / stride), energy, slope
+        taken, new_energy, new_slope = 0.0, energy, slope
         accepted, may_grow = False, True
+        longest = _LONGEST_STEP / stride
+        if field.kind == FUNCTION:
+            longest = min(longest, _safe_step(nodes, step))
+        trial = min(1.0, longest)
         for _ in range(_MOST_TRIALS):
             combine(velocity, 1.0, velocity, trial - taken, step)
             taken = trial
@@ -161,7 +166,7 @@ def descend(
                 # Slopes keep their digits long after differences of energy have lost theirs.
                 rise = 0.5 * taken * (slope + new_slope)
             if rise <= _SUFFICIENT_DECREASE * taken * slope and np.isfinite(new_slope):
-                grow = new_slope < _STILL_STEEP * slope and 3 * taken * stride < _LONGEST_STEP
+                grow = new_slope < _STILL_STEEP * slope and 3 * taken < longest
                 accepted = not (grow and may_grow)
                 if accepted:
                     break
@@ -183,6 +188,6 @@ def descend(
             stored += 1
             moved = separation(frame.inverse, momentum, before)
             sensitivity = max(sensitivity, moved / np.sqrt(max(curvature, -taken * taken * slope)))
-        if hidden_weights(hidden, nodes.logits) > 0:
+        if unresolved(hidden, field, nodes, velocity) > 0:
             break
     return outcome, np.sqrt(energy), error, sensitivity, stored, evaluations

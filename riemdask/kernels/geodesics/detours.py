@@ -4,7 +4,7 @@ import numpy as np
 
 from riemdask.kernels.compiler import helper
 from riemdask.kernels.geodesics.algebra import new_lanes, separation
-from riemdask.kernels.geodesics.field import FUNCTION, Field, Frame, blend, expand
+from riemdask.kernels.geodesics.field import Field, Frame, blend, expand
 from riemdask.kernels.geodesics.lanes import store
 
 CHORD, DETOURS, THOROUGH = range(3)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper, kernel
+from riemdask.kernels.compiler import helper, kernel, leaf
 from riemdask.kernels.geodesics.adaptive import CONVERGED, OUT_OF_DOMAIN, STALLED, TOO_SHARP
 from riemdask.kernels.geodesics.algebra import apply, new_lanes, product, separation
 from riemdask.kernels.geodesics.field import DIAGONAL, Field, Frame, frame_at
@@ -35,7 +35,8 @@ def solve_exps(
     the growth of early errors along the curve.
     """
     size = vectors.shape[1]
-    frame, nodes, zero = frame_at(field, bases[0].copy()), new_nodes(field, 1), np.zeros(size)
+    frame, nodes = frame_at(field, bases[0].copy()), new_nodes(field, np.int64(1))
+    zero = np.zeros(size)
     for n in range(len(vectors)):
         if n > 0 and len(bases) > 1:
             frame = frame_at(field, bases[n].copy())
@@ -62,7 +63,7 @@ def _follow(
     size = len(vector)
     frame, moved, momentum = start, np.zeros(size), np.empty(size)
     apply(momentum, start.matrix, vector)
-    velocity, rough = new_lanes(1, size), np.empty(1)
+    velocity, rough = new_lanes(np.int64(1), size), np.empty(1)
     remaining, step, outside = 1.0, longest, False
     for _ in range(_MOST_STEPS):
         step = remaining if step > 0.95 * remaining else step
@@ -90,7 +91,7 @@ def _follow(
     return OUT_OF_DOMAIN if outside else TOO_SHARP, moved, frame.matrix
 
 
-@helper
+@leaf
 def _collocate(
     velocity: np.ndarray,
     nodes: Nodes,
@@ -102,7 +103,7 @@ def _collocate(
 ) -> bool:
     """Solve M u = step · p + ∫ force on one element by sweeps; false if they don't contract."""
     size = len(momentum)
-    first, residual, correction = np.empty(size), nodes.by_feature[0], nodes.by_feature[1]
+    first, residual, correction = nodes.vectors[0], nodes.by_feature[0], nodes.by_feature[1]
     apply(first, frame.inverse, momentum)
     for d in range(size):
         store(velocity, (0, d), step * first[d])

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba.core import types
-from numba.extending import intrinsic
 
 from riemdask.kernels.compiler import helper
 from riemdask.kernels.geodesics.algebra import apply, invert
+from riemdask.kernels.geodesics.lanes import intrinsic
 
 DIAGONAL, FULL, FUNCTION = range(3)
 # What a kernel can ask of a function's callback, and the rows of `Field.exchange` that they share.
@@ -25,6 +25,7 @@ class Field(NamedTuple):
 
     kind: int
     tensors: np.ndarray  # (R, D, D), or (R, 1, D) if diagonal; a callback's answer goes here
+    inverses: np.ndarray  # (R, D, D) for full tensors, and otherwise empty
     diagonals: np.ndarray  # (R, D)
     diagonals_t: np.ndarray  # (D, R)
     centers: np.ndarray  # (R, D)
@@ -40,7 +41,7 @@ class Frame(NamedTuple):
     """The field expanded about a base point, so that data far from zero lose no digits."""
 
     base: np.ndarray  # (D,)
-    logits: np.ndarray  # (R,)
+    logits: np.ndarray  # (R,): the logarithms of the weights
     slopes: np.ndarray  # (R, D): the logits' gradients
     slopes_t: np.ndarray  # (D, R)
     reach: np.ndarray  # (R,): the distance to each center, in that center's tensor
@@ -114,8 +115,11 @@ def frame_at(field: Field, base: np.ndarray) -> Frame:
         largest = max(largest, logits[r])
         for d in range(size):
             slopes_t[d, r] = slopes[r, d]
+    mass = 0.0
     for r in range(count):
-        logits[r] -= largest
+        mass += np.exp(logits[r] - largest)
+    for r in range(count):
+        logits[r] -= largest + np.log(mass)
     matrix = np.empty((field.tensors.shape[1], size))
     blend(matrix, field, base, logits)
     inverse = matrix.copy()

@@ -10,8 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+# Untyped, because kernels call an intrinsic without its first argument.
+intrinsic: Any = extending.intrinsic
 
 WIDTH = 8
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -96,6 +100,17 @@ def spread(_typing: Any, value: Any) -> Any:
 def maximum(_typing: Any, a: Any, b: Any) -> Any:
     """The larger value, lane by lane."""
     return _LANES(_LANES, _LANES), lambda _c, builder, _s, args: _larger(builder, *args)
+
+
+@intrinsic
+def sqrt(_typing: Any, value: Any) -> Any:
+    """The square root, lane by lane."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(_DOUBLES, [_DOUBLES]), f"llvm.sqrt.v{WIDTH}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return _LANES(_LANES), generate
 
 
 @intrinsic

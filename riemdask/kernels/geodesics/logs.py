@@ -7,6 +7,7 @@ from riemdask.kernels.geodesics.adaptive import CONVERGED, OUT_OF_DOMAIN, solve_
 from riemdask.kernels.geodesics.algebra import apply, separation
 from riemdask.kernels.geodesics.detours import DETOURS, line_through, waypoints
 from riemdask.kernels.geodesics.field import Field, frame_at
+from riemdask.kernels.geodesics.memory import new_pools
 from riemdask.kernels.geodesics.nodes import evaluate, new_nodes
 
 # A broken line this much longer than the best geodesic is not followed by default.
@@ -37,7 +38,8 @@ def solve_logs(
     """
     size = points.shape[1]
     frame = frame_at(field, bases[0].copy())
-    corners, screen = np.empty((3, size)), new_nodes(field, 2)
+    corners, screen = np.empty((3, size)), new_nodes(field, np.int64(2))
+    pools = new_pools()
     velocity, durations = screen.force, screen.energy
     for n in range(len(points)):
         if n > 0 and len(bases) > 1:
@@ -54,7 +56,7 @@ def solve_logs(
         if not _SHORTEST < distances[n] < np.inf:
             continue
 
-        best = solve_from(field, frame, velocity, tol, most_roughness, point, np.inf)
+        best = solve_from(field, frame, pools, velocity, tol, most_roughness, point, np.inf)
         evaluations[n] = best.evaluations
         for waypoint in waypoints(field, frame, point, best.length, search):
             for d in range(size):
@@ -67,7 +69,9 @@ def solve_logs(
                     continue
             # An unconverged rival doesn't cut short a solve that may converge to the same curve.
             to_beat = best.length if best.status == CONVERGED else np.inf
-            other = solve_from(field, frame, velocity, tol, most_roughness, best.momentum, to_beat)
+            other = solve_from(
+                field, frame, pools, velocity, tol, most_roughness, best.momentum, to_beat
+            )
             evaluations[n] += other.evaluations
             # A shorter curve wins even if unconverged: the longer one is then known to be wrong.
             margin = _ROUGH_LENGTH * ((other.status != CONVERGED) - (best.status != CONVERGED))

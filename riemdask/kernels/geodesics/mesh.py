@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper
-from riemdask.kernels.geodesics.algebra import new_lanes, product
+from riemdask.kernels.compiler import leaf
+from riemdask.kernels.geodesics.algebra import product
+from riemdask.kernels.geodesics.field import FUNCTION, Field
 from riemdask.kernels.geodesics.lanes import WIDTH, load, spread, store, total
 from riemdask.kernels.geodesics.nodes import Nodes
-from riemdask.kernels.geodesics.rule import ENDS, HALVES, NODES, SPECTRUM, WEIGHTS
+from riemdask.kernels.geodesics.rule import ENDS, HALVES, NODES, SPECTRUM
 
 _HIGHEST_MODES = (np.arange(WIDTH) >= WIDTH - 2).astype(float)[None]
 _VARYING_MODES = (np.arange(WIDTH) >= 1).astype(float)[None]
@@ -17,9 +18,10 @@ _STEEPEST_RESOLVED = 24.0
 _OVERSHOOT = 0.03
 # A small weight still counts when its tensor is this much larger than the others.
 _CONTRAST = 1e3
+_ROUGHEST_TRUSTED = 0.03
 
 
-@helper
+@leaf
 def hidden_weights(out: np.ndarray, logits: np.ndarray) -> float:
     """For each element, a bound from 0 to 1 on the effect of weights that the nodes can't see.
 
@@ -45,7 +47,7 @@ def hidden_weights(out: np.ndarray, logits: np.ndarray) -> float:
     return steepest
 
 
-@helper
+@leaf
 def roughness(out: np.ndarray, nodes: Nodes, velocity: np.ndarray) -> float:
     """For each element, an indicator of its relative error; returns their sum.
 
@@ -60,7 +62,7 @@ def roughness(out: np.ndarray, nodes: Nodes, velocity: np.ndarray) -> float:
         product(of_force, nodes.force[e], SPECTRUM)
         power = spread(0.0)
         for d in range(velocity.shape[1]):
-            scale = total(load(nodes.scale, (e, d)) * load(WEIGHTS, 0))
+            scale = 0.5 * (nodes.scale[e, d, 2] + nodes.scale[e, d, WIDTH - 3])
             u, f = load(of_velocity, d) * load(_VARYING_MODES, 0), load(of_force, d)
             power += scale * u * u + (1 / scale) * f * f
         power = power / nodes.energy[e]
@@ -70,13 +72,29 @@ def roughness(out: np.ndarray, nodes: Nodes, velocity: np.ndarray) -> float:
     return overall
 
 
-@helper
-def halve(values: np.ndarray, marked: np.ndarray, elements: int, factor: float) -> np.ndarray:
+@leaf
+def unresolved(out: np.ndarray, field: Field, nodes: Nodes, velocity: np.ndarray) -> float:
+    """Positive if the energy on this mesh can't be trusted; `out` is then 1 where to refine.
+
+    For blended weights, the result is the steepest change of a logit over an element.
+    """
+    if field.kind != FUNCTION:
+        return hidden_weights(out, nodes.logits)
+    roughness(out, nodes, velocity)
+    found = 0.0
+    for e in range(len(out)):
+        out[e] = out[e] > _ROUGHEST_TRUSTED
+        found = max(found, out[e])
+    return found
+
+
+@leaf
+def halve(out: np.ndarray, values: np.ndarray, marked: np.ndarray, factor: float) -> None:
     """The same piecewise polynomial on the mesh with the marked elements halved.
 
     Values on the halves are multiplied by `factor`: ½ for a rate per element.
     """
-    out, at = new_lanes(elements, values.shape[1]), 0
+    at = 0
     for e in range(len(values)):
         for half in range(2 if marked[e] else 1):
             if marked[e]:
@@ -85,4 +103,14 @@ def halve(values: np.ndarray, marked: np.ndarray, elements: int, factor: float) 
                 value = factor * load(out, (at, d)) if marked[e] else load(values, (e, d))
                 store(out, (at, d), value)
             at += 1
-    return out
+
+
+@leaf
+def retime(durations: np.ndarray, energies: np.ndarray) -> bool:
+    """Share out time by length. The mesh then stays on a sharp feature while its timing moves."""
+    length = 0.0
+    for e in range(len(energies)):
+        length += np.sqrt(energies[e])
+    for e in range(len(energies)):
+        durations[e] = np.sqrt(energies[e]) / length
+    return np.isfinite(length)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper
+from riemdask.kernels.compiler import helper, leaf
 from riemdask.kernels.geodesics.algebra import new_lanes, product
 from riemdask.kernels.geodesics.field import (
     ASK_NODES,
@@ -35,9 +35,11 @@ class Nodes(NamedTuple):
     scale: np.ndarray  # (E, D): the diagonal of M
     logits: np.ndarray  # (E, R), less the largest at each node
     energy: np.ndarray  # (E,), with no node axis: the integral of uᵀ M u
+    compliance: np.ndarray  # scratch, (E,)
     by_feature: np.ndarray  # scratch
     by_center: np.ndarray  # scratch
     by_both: np.ndarray  # scratch, for full tensors
+    vectors: np.ndarray  # scratch, (4, D)
 
 
 @helper
@@ -49,13 +51,15 @@ def new_nodes(field: Field, elements: int) -> Nodes:
         new_lanes(elements, size),
         new_lanes(elements, count),
         np.empty(elements),
-        new_lanes(4, size),
-        new_lanes(4, count),
+        new_lanes(np.int64(1), elements)[0],
+        new_lanes(np.int64(4), size),
+        new_lanes(np.int64(4), count),
         new_lanes(3 * count if field.kind == FULL else 0, size),
+        np.empty((4, size)),
     )
 
 
-@helper
+@leaf
 def evaluate(
     nodes: Nodes, field: Field, frame: Frame, sharpness: float, velocity: np.ndarray
 ) -> None:
@@ -65,7 +69,7 @@ def evaluate(
         store(start, d, 0.0)
     for e in range(len(velocity)):
         u = velocity[e]
-        _integrate(offset, start, u, e + 1 < len(velocity))
+        integrate(offset, start, u, e + 1 < len(velocity))
         if field.kind == DIAGONAL:
             _diagonal(nodes, e, field, frame, sharpness, offset, u)
         elif field.kind == FULL:
@@ -74,8 +78,8 @@ def evaluate(
             _function(nodes, e, field, frame, offset, u)
 
 
-@helper
-def _integrate(out: np.ndarray, start: np.ndarray, rate: np.ndarray, advance: bool) -> None:
+@leaf
+def integrate(out: np.ndarray, start: np.ndarray, rate: np.ndarray, advance: bool) -> None:
     """out = start + ∫ rate at the nodes; `advance` moves `start` to the element's end."""
     product(out, rate, INTEGRATE)
     for d in range(len(out)):
@@ -84,7 +88,7 @@ def _integrate(out: np.ndarray, start: np.ndarray, rate: np.ndarray, advance: bo
             store(start, d, load(start, d) + total(load(rate, d) * load(WEIGHTS, 0)))
 
 
-@helper
+@leaf
 def _diagonal(
     nodes: Nodes,
     e: int,
@@ -95,7 +99,8 @@ def _diagonal(
     u: np.ndarray,
 ) -> None:
     squares, bend = nodes.by_feature[2], nodes.by_feature[3]
-    spans, speeds, weights, pulls = _four(nodes.by_center)
+    by_center = nodes.by_center
+    spans, speeds, weights, pulls = by_center[0], by_center[1], by_center[2], by_center[3]
     momentum, force, scale = nodes.momentum[e], nodes.force[e], nodes.scale[e]
     for d in range(len(u)):
         store(squares, d, load(offset, d) * load(offset, d))
@@ -103,7 +108,7 @@ def _diagonal(
     for d in range(len(u)):
         store(squares, d, load(u, d) * load(u, d))
     product(speeds, field.diagonals, squares)
-    nodes.energy[e] = _weigh(nodes.logits[e], nodes.by_center, frame, field.rho, sharpness, offset)
+    nodes.energy[e] = _weigh(nodes.logits[e], by_center, frame, field.rho, sharpness, offset)
     product(scale, field.diagonals_t, weights)
     product(bend, field.diagonals_t, pulls)
     product(force, frame.slopes_t, pulls)
@@ -112,7 +117,7 @@ def _diagonal(
         store(force, d, load(force, d) - field.rho * load(bend, d) * load(offset, d))
 
 
-@helper
+@leaf
 def _full(
     nodes: Nodes,
     e: int,
@@ -122,7 +127,8 @@ def _full(
     offset: np.ndarray,
     u: np.ndarray,
 ) -> None:
-    spans, speeds, weights, pulls = _four(nodes.by_center)
+    by_center = nodes.by_center
+    spans, speeds, weights, pulls = by_center[0], by_center[1], by_center[2], by_center[3]
     momentum, force, both = nodes.momentum[e], nodes.force[e], nodes.by_both
     for r in range(len(spans)):
         # M_r times the offset is the integral of M_r u, which saves the second large product.
@@ -131,14 +137,14 @@ def _full(
             for d in range(len(u)):
                 store(times_start, d, 0.0)
         product(times_u, field.tensors[r], u)
-        _integrate(times_offset, times_start, times_u, e + 1 < len(nodes.energy))
+        integrate(times_offset, times_start, times_u, e + 1 < len(nodes.energy))
         span = speed = spread(0.0)
         for d in range(len(u)):
             span += load(offset, d) * load(times_offset, d)
             speed += load(u, d) * load(times_u, d)
         store(spans, r, span)
         store(speeds, r, speed)
-    nodes.energy[e] = _weigh(nodes.logits[e], nodes.by_center, frame, field.rho, sharpness, offset)
+    nodes.energy[e] = _weigh(nodes.logits[e], by_center, frame, field.rho, sharpness, offset)
     product(nodes.scale[e], field.diagonals_t, weights)
     product(force, frame.slopes_t, pulls)
     for d in range(len(u)):
@@ -150,7 +156,7 @@ def _full(
         store(force, d, load(force, d) - field.rho * bend)
 
 
-@helper
+@leaf
 def _weigh(
     logits: np.ndarray,
     by_center: np.ndarray,
@@ -160,7 +166,7 @@ def _weigh(
     offset: np.ndarray,
 ) -> float:
     """From |offset|²_r and s_r = |u|²_r: the weights, the pulls ½ w_r (s_r − s̄), and ∫ s̄."""
-    spans, speeds, weights, pulls = _four(by_center)
+    spans, speeds, weights, pulls = by_center[0], by_center[1], by_center[2], by_center[3]
     product(logits, frame.slopes, offset)
     largest = spread(-np.inf)
     for r in range(len(logits)):
@@ -184,7 +190,7 @@ def _weigh(
     return total(speed * load(WEIGHTS, 0))
 
 
-@helper
+@leaf
 def _function(
     nodes: Nodes, e: int, field: Field, frame: Frame, offset: np.ndarray, u: np.ndarray
 ) -> None:
@@ -199,8 +205,3 @@ def _function(
         store(nodes.scale, (e, d), load(exchange, (SCALE, d)))
         speed += load(u, d) * load(exchange, (MOMENTUM, d))
     nodes.energy[e] = total(speed * load(WEIGHTS, 0))
-
-
-@helper
-def _four(arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    return arrays[0], arrays[1], arrays[2], arrays[3]
