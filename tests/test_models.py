@@ -14,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 
 import riemdask as rd
 from riemdask.chunked import Layout
-from riemdask.learning import Deskewer
 from riemdask.models import ESTIMATORS
 from riemdask.storage import open_store, write_store
 
@@ -23,7 +22,7 @@ TABLE = pd.DataFrame(np.random.RandomState(0).uniform(0, 2, (40, 3)), columns=["
 TARGET = (TABLE["a/b"] + TABLE["é"] ** 2).rename("span")
 METRIC = rd.BlendedMetric([[0, 0, 0], [1, 1, 0]], [[1, 2, 1], [2, 1, 3]], rho=0.5)
 MODELS = {
-    "Deskewer": Deskewer((1, 3)),
+    "Deskewer": rd.Deskewer((1, 3)),
     "KarcherMean": rd.KarcherMean(METRIC, init=TABLE.iloc[0].to_numpy()),
     "LocalCovariance": rd.LocalCovariance(2),
     "LocalLMNN": rd.LocalLMNN(n_bins=2),
@@ -66,7 +65,7 @@ def answers(model):
 
 def test_every_public_estimator_is_covered():
     public = {name for name in rd.__all__ if hasattr(getattr(rd, name), "fit")}
-    assert public <= set(ESTIMATORS) == set(MODELS)
+    assert public == set(ESTIMATORS) == set(MODELS)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -84,6 +83,7 @@ def test_metrics_come_back_equal_from_any_url():
         assert round_trip(metric, "memory://models/metric.zarr") == metric
 
 
+@pytest.mark.slow
 def test_a_pipeline_predicts_the_same_in_a_new_process(tmp_path):
     steps = [("a/b", rd.Whitener()), ("skip", "passthrough"), ("fit", rd.TangentRegressor(METRIC))]
     pipeline = Pipeline(steps).fit(TABLE.to_numpy(), TARGET)

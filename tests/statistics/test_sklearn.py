@@ -20,6 +20,7 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize("estimator", ESTIMATORS[1:3], ids=repr)
 def test_scikit_learn_checks_of_names(estimator):
     for check in (
+        estimator_checks.check_dataframe_column_names_consistency,
         estimator_checks.check_transformer_get_feature_names_out_pandas,
         estimator_checks.check_set_output_transform,
     ):
