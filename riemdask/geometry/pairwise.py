@@ -38,6 +38,7 @@ def pairwise_distances(
         *(ArraySliceDep((rows.chunks[0], columns.chunks[0])), "ij"),
         name=f"pairwise-dist-{uuid.uuid4().hex}",
         concatenate=True,
+        align_arrays=False,
         meta=np.empty((0, 0)),
     )
     lazy = left.lazy or right.lazy

@@ -1,0 +1,128 @@
+"""Closed forms, through FunctionMetric."""
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import riemdask as rd
+
+
+def half_plane(x):
+    if x[1] <= 0:
+        raise ValueError("below the axis")
+    return np.eye(2) / x[1] ** 2
+
+
+def half_plane_slopes(x):
+    return np.stack([np.zeros((2, 2)), -2 * np.eye(2) / x[1] ** 3], axis=-1)
+
+
+SPHERE = rd.FunctionMetric(lambda x: 4 * np.eye(2) / (1 + x @ x) ** 2, n_features=2)
+
+
+@pytest.fixture(params=[None, half_plane_slopes], ids=["differences", "derivative"])
+def plane(request):
+    return rd.FunctionMetric(half_plane, n_features=2, derivative=request.param)
+
+
+def lifted(x):
+    """The point on the unit sphere, and the Jacobian of the way there."""
+    point = np.r_[2 * x, x @ x - 1] / (1 + x @ x)
+    return point, (np.vstack([2 * np.eye(2), 2 * x]) - np.outer(point, 2 * x)) / (1 + x @ x)
+
+
+def test_half_plane_exp_and_log(plane):
+    end = [np.tanh(1), 1 / np.cosh(1)]  # the printed equation ends at (1, 1.543)
+    np.testing.assert_allclose(plane.exp([1, 0], base_point=[0, 1]), end, atol=1e-8)
+    np.testing.assert_allclose(plane.log(end, base_point=[0, 1]), [1, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((0, 1), (3, 0.5)), ((0, 5), (0, 0.05)), ((0, 0.2), (4, 0.2))]
+)
+def test_half_plane_distance(plane, a, b):
+    exact = np.arccosh(1 + np.sum(np.subtract(a, b) ** 2) / (2 * a[1] * b[1]))
+    assert plane.dist(b, a) == pytest.approx(exact, rel=1e-8)
+
+
+def test_half_plane_transport_turns_with_the_geodesic(plane):
+    sine, cosine = np.tanh(1), 1 / np.cosh(1)
+    carried = plane.parallel_transport(np.eye(2), [0, 1], [sine, cosine])
+    np.testing.assert_allclose(
+        carried, cosine * np.array([[cosine, -sine], [sine, cosine]]), atol=1e-6
+    )
+
+
+def test_sphere_distance_log_exp_and_transport():
+    a, b, vectors = np.array([0.5, 0.2]), np.array([-0.6, 0.9]), np.array([[1, 0], [0.3, -2]])
+    (p, at_p), (q, at_q) = lifted(a), lifted(b)
+    angle = np.arccos(p @ q)
+    log = np.linalg.pinv(at_p) @ (q - (p @ q) * p) * angle / np.sin(angle)
+    assert SPHERE.dist(b, a) == pytest.approx(angle, rel=1e-8)
+    np.testing.assert_allclose(SPHERE.log(b, a), log, atol=1e-6)
+    np.testing.assert_allclose(SPHERE.exp(log, a), b, atol=1e-7)
+    before = vectors @ at_p.T
+    after = SPHERE.parallel_transport(vectors, a, b) @ at_q.T
+    np.testing.assert_allclose(after, before - np.outer(before @ q, p + q) / (1 + p @ q), atol=2e-6)
+    np.testing.assert_allclose(after @ after.T, before @ before.T, atol=2e-6)
+
+
+def test_a_chord_that_leaves_the_domain_does_not_end_the_solve():
+    # The half-plane above the curve y = 1 − x², which the chord between the points cuts.
+    def bent(x):
+        jacobian = np.array([[1, 0], [0.6 * x[0], 1]])
+        return jacobian.T @ half_plane([x[0], x[1] + 0.3 * x[0] ** 2]) @ jacobian
+
+    metric = rd.FunctionMetric(bent, 2)
+    assert not metric.solve([1, -0.05], [-1, -0.05], search="chord")["converged"]
+    assert metric.dist([1, -0.05], [-1, -0.05]) == pytest.approx(np.arccosh(33), rel=1e-7)
+
+
+def test_points_outside_the_domain_are_flagged(plane):
+    solved = plane.solve([[1, 1], [1, -1]], base_point=[0, 1])
+    assert solved["converged"].values.tolist() == [True, False]
+    with pytest.raises(rd.SolverError, match=r"row 0.*domain"):
+        plane.log([1, 1], base_point=[0, -1])
+    with pytest.raises(rd.InputError, match="not finite and positive definite"):
+        plane.metric_matrix([0, -1])
+
+
+def test_exp_out_of_the_domain_is_flagged():
+    disc = rd.FunctionMetric(lambda x: np.eye(2) if x @ x < 1 else -np.eye(2), 2)
+    with pytest.raises(rd.SolverError, match=r"Exp of row 1.*domain"):
+        disc.exp([[0.5, 0], [2, 0]], [0, 0])
+    ends = disc.exp([[0.5, 0], [2, 0]], [0, 0], on_failure="nan")
+    np.testing.assert_allclose(ends, [[0.5, 0], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((lambda x: np.eye(3), 2), rd.InputError, "must have shape"),
+        ((lambda x: [[2, 1], [0, 2]], 2), rd.InputError, "not symmetric"),
+        ((half_plane, 2, lambda x: half_plane_slopes(x).T), rd.InputError, "disagrees"),
+        ((half_plane, 2, lambda x: {}["typo"]), KeyError, "typo"),
+    ],
+)
+def test_a_faulty_function_is_reported(arguments, error, message):
+    with pytest.raises(error, match=message):
+        rd.FunctionMetric(*arguments).log([1, 2], [0, 1])
+
+
+def test_a_function_gives_what_the_blend_does(points):
+    tensors = np.array([[1.0, 2, 3], [3, 1, 1]])
+
+    def blend(x):
+        weights = np.exp(-0.5 * ((x - points[:2]) ** 2 * tensors).sum(1))
+        return np.diag(weights @ tensors / weights.sum())
+
+    expected = rd.BlendedMetric(points[:2], tensors).log(points[2:4], points[4], search="chord")
+    found = rd.FunctionMetric(blend, 3).log(points[2:4], points[4], search="chord")
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def test_it_runs_on_workers(on_cluster):
+    plane = rd.FunctionMetric(lambda x: np.eye(2) / x[1] ** 2, 2)
+    heights = da.from_array(np.c_[np.zeros(4), np.exp([0.1, 0.2, 0.3, 0.4])], chunks=(1, 2))
+    with on_cluster():
+        np.testing.assert_allclose(plane.dist(heights, [0, 1]).compute(), [0.1, 0.2, 0.3, 0.4])

@@ -1,0 +1,93 @@
+"""Against numbers from an independent solver, and against the equation as it was printed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import riemdask as rd
+from benchmarks import sweep
+from benchmarks.shooting import Shooter
+
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "small.json").read_text())
+
+
+def cases(kind):
+    return pytest.mark.parametrize("case", REFERENCE[kind], ids=lambda case: case["name"])
+
+
+def columns(case, *keys):
+    return [np.array([pair[key] for pair in case["pairs"]]) for key in keys]
+
+
+@cases("geodesics")
+def test_logs_and_distances_match(case):
+    metric = rd.BlendedMetric(**case["metric"])
+    bases, points, logs, distances = columns(case, "base_point", "point", "log", "distance")
+    solved = metric.solve(points, base_point=bases)
+    miss = solved["log"].values - logs
+    errors = np.sqrt(np.einsum("nd,nde,ne->n", miss, metric.metric_matrix(bases), miss)) / distances
+    assert errors.max() < 1e-6
+    assert (solved["error"] <= 1e-6).all()
+    np.testing.assert_allclose(solved["distance"], distances, rtol=1e-7)
+    np.testing.assert_allclose(metric.exp(logs, base_point=bases), points, atol=1e-6)
+
+
+@cases("detours")
+@pytest.mark.parametrize(
+    ("search", "key"),
+    [("chord", "distance_from_chord"), ("detours", "distance"), ("thorough", "distance")],
+)
+def test_detours_are_found_unless_declined(case, search, key):
+    metric = rd.BlendedMetric(**case["metric"])
+    found = metric.dist(case["point"], case["base_point"], search=search)
+    assert found == pytest.approx(case[key], rel=1e-6)
+
+
+def test_a_hill_with_no_center_beside_it_is_rounded():
+    hill = rd.BlendedMetric(np.zeros((2, 2)), [[30.0, 30.0], [1.0, 1.0]], rho=0.1)
+    over = hill.dist([3.0, 0.0], [-3.0, 0.0], search="chord")
+    assert hill.dist([3.0, 0.0], [-3.0, 0.0]) < 0.8 * over
+
+
+def test_a_thin_wall_between_the_nodes_is_paid_for():
+    centers = np.array([[-1e-3], [0.0], [1e-3]]) + 0.47
+    wall = rd.BlendedMetric(centers, [[1.0], [1e4], [1.0]], "global", gamma=1e7)
+    grid = np.linspace(0.46, 0.48, 20_001)
+    crossing = np.trapezoid(np.sqrt(wall.metric_matrix(grid[:, None])[:, 0, 0]), grid)
+    assert crossing > 0.1
+    assert wall.dist([1.0], [0.0]) == pytest.approx(0.98 + crossing, rel=1e-6)
+
+
+def test_the_printed_equation_misses_the_reference_points():
+    case = REFERENCE["geodesics"][0]
+    metric = rd.BlendedMetric(**case["metric"])
+    matrix = Shooter(metric, np.zeros(2)).matrix
+
+    def printed(_, state):
+        x, v = state[:2], state[2:]
+        slope = [v @ (matrix(x + h) - matrix(x - h)) @ v / 2e-5 for h in 1e-5 * np.eye(2)]
+        return np.r_[v, -0.5 * np.linalg.solve(matrix(x), slope)]
+
+    bases, points, logs = columns(case, "base_point", "point", "log")
+    ends = [solve_ivp(printed, (0, 1), row, rtol=1e-8).y[:2, -1] for row in np.c_[bases, logs]]
+    assert np.abs(ends - points).max() > 0.1
+    assert np.abs(metric.exp(logs, bases) - points).max() < 1e-6
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-6, 1e-9])
+def test_the_error_follows_tol(metric, points, tol):
+    shooter = Shooter(metric, points[0])
+    log = metric.log(2 * points[1], points[0], tol=tol)
+    exact = shooter.polish(log, 2 * points[1] - points[0], 1e-9)
+    assert shooter.norm(log - exact) <= tol * shooter.norm(exact)
+
+
+def test_a_slice_of_the_sweep_has_no_silent_error():
+    small = [seed for seed in range(45) if sweep.draw(seed)[0].features <= 20]
+    rows = [sweep.check(seed) for seed in small]
+    errors = np.array([row["error"] for row in rows if row["converged"]])
+    assert len(errors) >= 0.9 * len(rows) > 15
+    assert errors.max() < 1e-5

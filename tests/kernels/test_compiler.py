@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+CALLER = """
+from riemdask.kernels.compiler import kernel
+from callee import value
+
+@kernel
+def twice():
+    return 2 * value()
+
+print(twice(), sum(twice.stats.cache_hits.values()))
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    source = tmp_path / "family"
+    source.mkdir()
+    (source / "caller.py").write_text(CALLER)
+
+    def with_callee(value, cache):
+        text = "from riemdask.kernels.compiler import helper\n@helper\ndef value(): return "
+        (source / "callee.py").write_text(f"{text}{value}")
+        settings = {"XDG_CACHE_HOME": str(cache), "NUMBA_CACHE_DIR": "", "TMPDIR": str(tmp_path)}
+        command = [sys.executable, "-B", source / "caller.py"]
+        printed = subprocess.check_output(command, env=os.environ | settings, text=True)
+        assert {path.name for path in source.iterdir()} == {"caller.py", "callee.py"}
+        return printed.split()
+
+    return with_callee
+
+
+def test_the_cache_serves_a_new_process_until_a_callee_changes(run, tmp_path):
+    assert run(1, tmp_path / "cache") == ["2", "0"]
+    assert run(1, tmp_path / "cache") == ["2", "1"]
+    assert run(5, tmp_path / "cache") == ["10", "0"]
+
+
+def test_the_cache_works_without_a_writable_home(run, tmp_path):
+    (tmp_path / "file").touch()  # even root can make no folder inside a file
+    assert run(1, tmp_path / "file") == ["2", "0"]
+    assert run(1, tmp_path / "file") == ["2", "1"]
