@@ -34,15 +34,16 @@ def map_blocks(
     offset: bool = False,
 ) -> da.Array:
     """Lazy `function(*blocks)` for arrays with the same row chunks: (rows, width), or (rows,)."""
+    # One task for each block: Dask fuses steps, and spares a copy, only if no axis is summed over.
     arguments: list[Any] = [ArraySliceDep((arrays[0].chunks[0],)), ("row",)]
-    for number, array in enumerate(arrays):
-        arguments += [array, ("row", *(f"axis{number}.{k}" for k in range(1, array.ndim)))]
+    for array in arrays:
+        arguments += [array, ("row", "column", *range(2, array.ndim))[: array.ndim]]
     index = ("row",) if width is None else ("row", "column")
     return da.blockwise(
         partial(_call, function, offset),
         index,
         *arguments,
-        new_axes=None if width is None else {"column": width},
+        adjust_chunks=None if width is None else {"column": width},
         # A fresh key, because equal keys would let a cluster serve results of overwritten data.
         name=f"{name}-{uuid.uuid4().hex}",
         concatenate=True,
@@ -60,8 +61,8 @@ def reduce_blocks(
     offset: bool = False,
 ) -> Delayed:
     """Lazy fold of `function(*blocks)`, as a tree in chunk order: the same bits on any cluster."""
-    mapped = map_blocks(function, arrays, name=name, width=None, dtype=object, offset=offset)
-    parts = list(mapped.to_delayed())
+    mapped = map_blocks(function, arrays, name=name, width=1, dtype=object, offset=offset)
+    parts = list(mapped.to_delayed().ravel())
     fold = dask.delayed(partial(_fold, combine), name=f"{name}-sum", pure=False)
     while len(parts) > 1:
         parts = [
