@@ -9,21 +9,25 @@ demo: install
 
 install: $(VENV)/.installed
 
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Real processes and services: kills, S3, TLS, Slurm and the notebooks.
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -m slow
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
 $(VENV)/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
-test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
-
-# Real processes and services: kills, S3, TLS, Slurm and the notebooks.
-test-slow: install
-	$(BIN)/pytest -m slow
-
-lint: install
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+$(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	touch $@
