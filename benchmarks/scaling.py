@@ -76,7 +76,7 @@ def prepare(mnist: Path, rows: int, folder: Path) -> rd.BlendedMetric:
     (images,), (labels,) = (mnist.glob(f"train-{part}-*") for part in ("images", "labels"))
     digits = rd.open_dataset(images, label=str(labels)).isel(sample=slice(rows)).compute()
     X = rd.Whitener(FEATURES, whiten=False).fit_transform(deskew(digits["X"].values))
-    learner = rd.LocalLMNN(rho=3.0, standardize=False, max_samples=5_000)
+    learner = rd.LocalLMNN(standardize=False, max_samples=5_000)
     shifts = np.random.default_rng(0).normal(size=(COPIES, FEATURES)) * SHIFT * X.std(axis=0)
     small = da.from_array(X, chunks=(default_chunk_rows(*X.shape), -1), name=False)
     large = da.concatenate([small + shift for shift in shifts])
