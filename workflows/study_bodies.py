@@ -5,6 +5,7 @@ python workflows/study_bodies.py FEMALE.csv MALE.csv [--output DIR]
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -26,7 +27,7 @@ TARGETS = {
 DIMENSIONS = (1, 2, 3, 5, 10, 20, 30)
 SHRINKAGES, RHO_FACTORS = (0.1, 0.5), (0.02, 0.15, 1.0)
 ROWS_FOR_MEAN = 600
-DRAWN = ["Euclidean PCA", "PLS of the 92 columns", "constant LMNN", "PGA", "PGA, default settings"]
+DRAWN = ["Euclidean PCA", "PLS of the 92 columns", "constant LMNN", "PGA", "PGA, unwhitened"]
 
 
 def rmse(scores: Split, y: Split, dimension: int) -> float:
@@ -36,15 +37,19 @@ def rmse(scores: Split, y: Split, dimension: int) -> float:
     return float(np.sqrt(np.mean((design.test @ coefficients - y.test) ** 2)))
 
 
+def learner(**settings: Any) -> rd.LocalLMNN:
+    return rd.LocalLMNN(form="full", n_bins=5, standardize=False, max_samples=3000, **settings)
+
+
 def evaluate(columns: Split, y: Split) -> tuple[pd.DataFrame, tuple[float, float]]:
     """Test errors by dimension and method, and the chosen shrinkage and multiple of rho."""
-    X = columns.map(rd.Whitener(DIMENSIONS[-1], standardize=True).fit(columns.train).transform)
+    whitener = rd.Whitener(DIMENSIONS[-1], standardize=True).fit(columns.train)
+    X = columns.map(whitener.transform)
+    unwhitened = X.map(lambda rows: rows * np.sqrt(whitener.explained_variance_))
     # The last eighth of the training rows is kept from the learners, to choose the settings on.
     held = len(X.train) // 8
     local, shared = (
-        rd.LocalLMNN(form="full", n_bins=5, shrinkage=0, standardize=False, shared=shared).fit(
-            X.train[:-held], y.train[:-held]
-        )
+        learner(shrinkage=0, shared=shared).fit(X.train[:-held], y.train[:-held])
         for shared in (False, True)
     )
     targets = Split(y.train[:held], y.train[-held:])
@@ -68,6 +73,9 @@ def evaluate(columns: Split, y: Split) -> tuple[pd.DataFrame, tuple[float, float
         "constant mean tensor": pca_scores(X, local.metric_.tensors.mean(axis=0)),
         "PGA": pga_scores(choice.metric, X, ROWS_FOR_MEAN),
         "PGA, default settings": pga_scores(default.metric, X, ROWS_FOR_MEAN),
+        "PGA, unwhitened": pga_scores(
+            learner().fit(unwhitened.train, y.train).metric_, unwhitened, ROWS_FOR_MEAN
+        ),
     }
     errors = {name: [rmse(split, y, k) for k in DIMENSIONS] for name, split in scores.items()}
     return pd.DataFrame(errors, index=DIMENSIONS), (choice.shrinkage, choice.rho_factor)
@@ -110,8 +118,9 @@ def main() -> None:
 
     bodies = rd.open_dataset(arguments.files, columns=["2:94"])["X"].to_pandas()
     errors = {target: study(bodies, target, arguments.splits) for target in TARGETS}
-    draw(errors, arguments.output / "study-bodies.png")
+    arguments.output.mkdir(parents=True, exist_ok=True)
     pd.concat(errors, names=["target"]).to_csv(arguments.output / "study-bodies.csv")
+    draw(errors, arguments.output / "study-bodies.png")
 
 
 if __name__ == "__main__":
