@@ -233,7 +233,7 @@ def show_estimate(costs: Costs, case: Case) -> None:
         "chunk rows  chunks  workers s  scheduler s    mean s  storage GB/s  limited by",
         sep="\n",
     )
-    for rows in (default_chunk_rows(BIG_ROWS, FEATURES), 12_500, 25_000, 50_000):
+    for rows in (default_chunk_rows(BIG_ROWS, FEATURES), 12_500, 25_000, 50_000, 100_000):
         chunks = math.ceil(BIG_ROWS / rows)
         turns = math.ceil(chunks / BIG_CORES)
         working = turns * (rows * per_row + case.sweeps * costs.worker_per_chunk)
