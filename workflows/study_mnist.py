@@ -147,8 +147,8 @@ def main() -> None:
 
     draw_errors(table, output / "study-mnist-errors.png")
     draw_digits(scores, y.test, output / "study-mnist-digits.png")
-    strips = rp.geodesic_images(pga, components=range(5), decode=whitener.inverse_transform)
-    save_figure(strips.figure, output / "study-mnist-geodesics.png")
+    rp.geodesic_images(pga, components=range(5), decode=whitener.inverse_transform)
+    save_figure(plt.gcf(), output / "study-mnist-geodesics.png")
     table.to_csv(output / "study-mnist.csv", index_label="dimension")
 
 
