@@ -127,7 +127,7 @@ def run_mean(folder: Path, store: str, metric: rd.BlendedMetric, workers: int) -
             seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
         summary = cluster.summary()
     # Each pass has one long task for each chunk; all other tasks are short.
-    longest = sorted(stream.data, key=task_seconds)[-passes * len(X.chunks[0]) :]
+    longest = sorted(stream.data, key=task_seconds)[-passes * X.data.numblocks[0] :]
     solved = Counter(task["worker"] for task in longest)
     return Case(
         len(X),

@@ -60,8 +60,7 @@ def movers(subject: Subject) -> list[Table]:
     names, reach = walks[walks.dims[-1]].values, float(walks["step"].max())
     change = values[:, -1] - values[:, 0]
     # Units differ, so a column counts by its part in this walk, out of its spread in the data.
-    spread = subject.results.get("input_std")
-    spread = np.linalg.norm(change, axis=0) if spread is None else spread.values
+    spread = np.asarray(subject.results.get("input_std", np.linalg.norm(change, axis=0)))
     weight = np.abs(change) / np.where(spread > 0, spread, np.inf)
     tables = []
     for component in range(min(len(values), 2)):

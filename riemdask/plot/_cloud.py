@@ -83,7 +83,8 @@ class Cloud:
         elif _is_continuous(self.labels):
             values = self.labels.astype(float)
             low, high = np.nanquantile(values, [0.005, 0.995])
-            marks = ax.scatter(*self.points.T, vmin=low, vmax=high, **style | {"c": values})
+            style.update(c=values, vmin=low, vmax=high)
+            marks = ax.scatter(*self.points.T, **style)
             colour_bar(ax, marks, self.label_name)
         else:
             colours, key = _class_colours(self.labels)
