@@ -181,7 +181,7 @@ class _Pair:
 class _Turn:
     """One of the eight ways to mirror and transpose a table.
 
-    Turning every table to a standard side makes results blind to the columns' order and signs.
+    Every table is turned to a standard side, so that a fit can't depend on which column is x.
     """
 
     sign_x: int

@@ -16,6 +16,7 @@ STRIDE = 1.8
 _HEAT_STEPS = 8
 _FINAL_STEPS = 30
 _LEAST_FIRST_NOISE = 0.01
+_MUCH_SHORTER = 0.75
 # Shares of a closed curve: cusps retrace a little, and a true loop strays a little from a path.
 _RETRACED = 0.85
 _WIDEST_GAP = 0.03
@@ -53,6 +54,10 @@ class Model:
     @property
     def nodes(self) -> np.ndarray:
         return self.basis.matrix @ self.control.T
+
+    @property
+    def length(self) -> float:
+        return float(np.linalg.norm(np.diff(self.nodes, axis=0), axis=1).sum())
 
     def retraces_itself(self) -> bool:
         """Whether a closed curve is only a path, there and back."""
@@ -114,12 +119,14 @@ class Search:
         return loop if tied or self._beats(loop, path, 3) else path
 
     def _plainest(self, models: Sequence[Model]) -> Model:
-        """The shortest that isn't clearly worse than the best: a zigzag in the noise fits too."""
+        """The best, unless that is only a zigzag through the noise of a much shorter one."""
         best = max(models, key=self._mean)
         if self.basis.n_axes > 1:
             return best
         close = [model for model in models if not self._beats(best, model, 2)]
-        return min(close, key=lambda m: np.linalg.norm(np.diff(m.nodes, axis=0), axis=1).sum())
+        short = min(close, key=lambda model: model.length)
+        zigzag = short.length < _MUCH_SHORTER * best.length
+        return short if zigzag and np.log(short.noise / best.noise).sum() < np.log(2) else best
 
     def _sized(self, model: Model) -> Model:
         """The smallest size within one standard error of the best."""

@@ -10,7 +10,7 @@ _HEADS = ("column", "other", "information", "p", "q", "Pearson", "Riemann-P.", "
 _LEFT_ALIGNED = (0, 1, 7)
 _MOST_BENT = 5
 # A curve is listed apart if its information exceeds |Pearson| by this much.
-_UNDERSTATED = 0.1
+UNDERSTATED = 0.1
 _LEAST_P_SHOWN = 1e-99
 _LEGEND = (
     "information: 0 for unrelated columns, 1 for an exact line or curve, |r| if Gaussian.\n"
@@ -38,7 +38,7 @@ def describe_pairs(result: xr.Dataset, top: int) -> str:
         "": shown[shown["q_value"] < LEVEL],
         "No evidence of dependence:": shown[shown["q_value"] >= LEVEL],
         "Weaker, but along a curve that Pearson understates:": rest.loc[
-            gap[gap > _UNDERSTATED].nlargest(_MOST_BENT).index
+            gap[gap > UNDERSTATED].nlargest(_MOST_BENT).index
         ],
     }
     lines = _aligned({title: _cells(rows) for title, rows in sections.items() if len(rows)})

@@ -6,6 +6,7 @@ import numpy as np
 
 from riemdask.correlation.curves import points_and_curves
 from riemdask.correlation.pairwise import LEVEL, Correlating
+from riemdask.pipeline.correlate_text import UNDERSTATED
 
 _PAIRS = 6
 _MOST_BENT = 3
@@ -20,8 +21,9 @@ def pair_views(job: Correlating, matrices: dict[str, np.ndarray]) -> dict[str, A
     )
     strongest = np.argsort(-information, kind="stable")
     strongest = strongest[q_value[strongest] < LEVEL]
-    curved = strongest[model[strongest] != "linear"]
-    bent = curved[np.argsort((np.abs(pearson) - information)[curved], kind="stable")][:_MOST_BENT]
+    gap = information - np.abs(pearson)
+    curved = strongest[((model != "linear") & (gap > UNDERSTATED))[strongest]]
+    bent = curved[np.argsort(-gap[curved], kind="stable")][:_MOST_BENT]
     shown = np.append(strongest[~np.isin(strongest, bent)][: _PAIRS - len(bent)], bent)
     if len(shown) == 0:
         return {}

@@ -52,15 +52,15 @@ def test_slope_is_the_l_correlation_on_a_line_and_printed_is_not(random):
 
 @pytest.mark.parametrize("name", REFERENCE)
 def test_the_reference_table(name, random):
-    def measures(X):
-        curve = rd.PrincipalManifold().fit(X)
-        found = [rd.l_correlation(X), *(rd.riemann_pearson(X, curve, v) for v in VARIANTS)]
-        return [float(matrix[0, 1]) for matrix in [*found, rd.correlate(X).information]]
-
-    # A curve through a square winds another way in each draw.
-    draws = range(3 if name == "independent uniform" else 1)
-    means = np.mean([measures(reference_case(name, 2000, random)) for _ in draws], axis=0)
-    assert means == pytest.approx(REFERENCE[name][MEASURES.index("L") :], abs=0.05)
+    X = reference_case(name, 2000, random)
+    curve = rd.PrincipalManifold().fit(X)
+    found = {variant: rd.riemann_pearson(X, curve, variant) for variant in VARIANTS}
+    found |= {"L": rd.l_correlation(X), "information": rd.correlate(X).information}
+    for measure, matrix in found.items():
+        # The reference holds means, and a curve through a square winds another way in each draw.
+        slack = 0.1 if (name, measure) == ("independent uniform", "printed") else 0.05
+        expected = REFERENCE[name][MEASURES.index(measure)]
+        assert float(matrix[0, 1]) == pytest.approx(expected, abs=slack), measure
 
 
 def test_sensitivities_are_slopes_and_the_derivative_of_the_residual(random):
