@@ -40,7 +40,7 @@ def each_pair(draws: list[np.ndarray], split: str = "random") -> xr.Dataset:
     return result.isel(feature=first, feature_other=first + 1)
 
 
-def table(repeats: int = 10) -> None:
+def table(repeats: int = 40) -> None:
     def measures(X: np.ndarray) -> list[float]:
         curve = rd.PrincipalManifold().fit(X)
         on_curve = [rd.riemann_pearson(X, curve, v) for v in ("printed", "slope", "noise")]
