@@ -82,7 +82,7 @@ def against_collocation(folder: Path) -> None:
         case = Case.load(folder / f"{name}.npz", which)
         seconds, errors = case.timed()
         line = f"{name} {case.metric.rho:<6g} {1e6 * seconds:8.0f} {errors.max():12.1e}"
-        if which < 2:  # at rho 30 the baseline takes minutes
+        if case.metric.rho < 30:  # beyond, the baseline can run out of memory
             field = field_type(case.metric.centers, case.metric.tensors, case.metric.rho)
             start = time.perf_counter()
             logs = [field.log(case.base, x, tol=1e-4)[0] for x in case.points[:BASELINE_POINTS]]

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from benchmarks.shooting import Shooter
 from riemdask import BlendedMetric, SolverError
@@ -21,6 +22,8 @@ from riemdask.kernels.geodesics.rule import values_at
 
 PLACES = ("among the centers", "far", "far base", "nearly coincident", "coincident")
 UNITS = ("plain", "offset 1e6", "scaled 1e6", "scaled 1e-6")
+# Checking sharp problems with more entries than this takes minutes each.
+_MOST_FULL_ENTRIES = 40_000
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,19 @@ def draw(seed: int) -> tuple[Kind, BlendedMetric, np.ndarray, np.ndarray]:
     def between(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
+    size, count, full = int(between(1, 201)), round(between(1, 50.4)), bool(rng.integers(2))
+    if full:
+        count = min(count, max(2, _MOST_FULL_ENTRIES // size**2))
     kind = Kind(
-        int(between(1, 201)),
-        int(between(1, 51) + 0.5),
-        bool(rng.integers(2)),
+        size,
+        count,
+        full,
         str(rng.choice(["local", "global"])),
         between(1, 1e4),
         between(0.01, 100),
         str(rng.choice(PLACES, p=[0.76, 0.1, 0.05, 0.07, 0.02])),
         str(rng.choice(UNITS, p=[0.55, 0.15, 0.15, 0.15])),
     )
-    size, count = kind.features, min(kind.centers, 50)
     centers = rng.normal(size=(count, size))
     tensors = kind.condition ** rng.uniform(-0.5, 0.5, (count, size))
     tensors *= 3 ** rng.uniform(-1, 1, (count, 1))
@@ -98,8 +103,13 @@ def check(seed: int, tol: float = 1e-6) -> dict[str, object]:
     if kind.place == "coincident" or np.array_equal(a, b):
         return row | {"error": np.inf if log.any() else 0.0, "check": "closed form"}
     # A tighter solve is only a better starting guess: the reference has to hit the point itself.
-    tight = solve_rows(metric, b, a, SolveOptions(1e-10)).log[0]
-    guess = tight if shooter.norm(tight - log) < 1e-3 * shooter.norm(log) else log
+    guess = log
+    for search in ("chord", "detours"):
+        tight = solve_rows(metric, b, a, SolveOptions(1e-10, search)).log[0]
+        if shooter.norm(tight - log) < 1e-3 * shooter.norm(log):
+            guess = tight
+        if guess is tight or np.isnan(tight).any():
+            break
     reference, method = shooter.polish(guess, b - a, tol), "shooting"
     if reference is None:
         reference, method = _by_collocation(shooter, metric, a, b, tol), "collocation"
@@ -137,7 +147,8 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.problems)
     with ProcessPoolExecutor(options.workers, initializer=threadpool_limits, initargs=(1,)) as pool:
-        table = pd.DataFrame(pool.map(partial(check, tol=options.tol), seeds))
+        rows = pool.map(partial(check, tol=options.tol), seeds)
+        table = pd.DataFrame(list(tqdm(rows, total=len(seeds), mininterval=10)))
     if options.csv:
         table.to_csv(options.csv, index=False)
     table["lead"] = pd.cut(table["lead"], [0, 0.1, 1, 10, 100])

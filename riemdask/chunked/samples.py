@@ -48,6 +48,14 @@ class Samples:
     def n_features(self) -> int:
         return int(self.data.shape[1])
 
+    @property
+    def only_block(self) -> np.ndarray | None:
+        """The rows, if they are one block in memory: a graph would cost more than a small job."""
+        if self.lazy or self.data.npartitions > 1:
+            return None
+        block = self.data.dask.get((self.data.name, 0, 0))
+        return block if isinstance(block, np.ndarray) else None
+
     def with_data(self, data: da.Array, layout: Layout | None = None) -> "Samples":
         """The same rows, holding other columns."""
         return replace(self, data=data, layout=layout or self.layout)

@@ -22,11 +22,13 @@ class Operands:
     single: bool
     bases: tuple[np.ndarray | da.Array, ...]
 
-    def map(self, function: Callable[..., np.ndarray], name: str, width: int | None) -> da.Array:
-        """Lazy `function(rows, *bases, first_row=)`; each base is (D,) or like the rows."""
+    def map(self, function: Callable[..., np.ndarray], name: str, width: int | None) -> Any:
+        """`function(rows, *bases, first_row=)` on each chunk; a base is (D,) or like the rows."""
         fixed = [base if isinstance(base, np.ndarray) else None for base in self.bases]
         chunked = [base for base in self.bases if isinstance(base, da.Array)]
         call = partial(_with_bases, function, fixed)
+        if not chunked and (block := self.samples.only_block) is not None:
+            return call(block, first_row=0)
         return self.samples.map(call, *chunked, name=name, width=width, offset=True)
 
     def wrap(self, values: Any, layout: Layout | None, name: str) -> Any:
@@ -53,10 +55,10 @@ def operands(
         samples.layout.require_same(base.layout, name, key)
         if base.n_samples > 1:
             aligned.append(samples.align(base, key))
-        elif base.lazy:
+        elif (point := base.only_block) is None:
             aligned.append(da.broadcast_to(base.data, samples.data.shape, samples.data.chunks))
         else:
-            aligned.append(base.compute(base.data)[0][0])
+            aligned.append(point[0])
         samples = replace(samples, lazy=samples.lazy or base.lazy)
     return Operands(samples, single, tuple(aligned))
 
