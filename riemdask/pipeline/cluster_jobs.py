@@ -21,7 +21,7 @@ from riemdask.errors import ClusterError, InputError, MissingExtraError
 from riemdask.pipeline.cluster_settings import ClusterSettings, TlsSettings
 from riemdask.pipeline.cluster_start import (
     ANY_LOOPBACK_PORT,
-    ONE_BLAS_THREAD,
+    WORKER_ENVIRONMENT,
     close_on_exit,
     load_security,
     start_scheduler,
@@ -174,7 +174,7 @@ def job_options(settings: ClusterSettings, tls: TlsSettings) -> dict[str, Any]:
             # Workers find relative paths where the driver does; PBS would start them in $HOME.
             f"cd {shlex.quote(str(Path.cwd()))}",
             *jobs.prologue,
-            *(f"export {name}={value}" for name, value in ONE_BLAS_THREAD.items()),
+            *(f"export {name}={value}" for name, value in WORKER_ENVIRONMENT.items()),
         ],
         "worker_extra_args": arguments,
     }

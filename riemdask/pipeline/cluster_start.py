@@ -25,7 +25,10 @@ logger = logging.getLogger(__name__)
 
 ANY_LOOPBACK_PORT = "127.0.0.1:0"
 # Dask sets these too, but yields to a shell profile or a module that asks for every core.
-ONE_BLAS_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_BLAS_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
+# Dask has glibc return all freed memory at once, so every chunk's arrays would fault in afresh.
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+WORKER_ENVIRONMENT = _ONE_BLAS_THREAD | _KEEP_FREED_MEMORY
 _DEFAULT_DASHBOARD = "127.0.0.1:8787"
 _ROOMY_WORKER = 10**9
 _CONNECT_SECONDS = 30.0
@@ -52,7 +55,7 @@ def local_workers(settings: ClusterSettings) -> int:
 
 def start_local(stack: ExitStack, settings: ClusterSettings, *, verbose: bool) -> LocalCluster:
     """A cluster on loopback that scales by single-threaded processes; it has none yet."""
-    os.environ.update(ONE_BLAS_THREAD)  # workers inherit it, and read it as they load NumPy
+    os.environ.update(WORKER_ENVIRONMENT)  # workers inherit it, and read it as they start
     stack.enter_context(dask.config.set(_LIGHT_MONITORING))
     return start_scheduler(
         stack,

@@ -9,16 +9,15 @@ from riemdask.kernels.compiler import helper, leaf
 from riemdask.kernels.geodesics.algebra import new_lanes, separation
 from riemdask.kernels.geodesics.descent import REACHED, STUCK, descend
 from riemdask.kernels.geodesics.field import DIAGONAL, FUNCTION, Field, Frame
-from riemdask.kernels.geodesics.memory import MOST_ROWS, carry_over, new_memory
+from riemdask.kernels.geodesics.memory import carry_over, carve_mesh, most_elements
 from riemdask.kernels.geodesics.mesh import halve, retime, roughness, unresolved
-from riemdask.kernels.geodesics.nodes import evaluate, new_nodes
+from riemdask.kernels.geodesics.nodes import evaluate
 from riemdask.kernels.geodesics.preconditioner import local_inverses, no_inverses
 
 CONVERGED, TOO_SHARP = int(Status.CONVERGED), int(Status.TOO_SHARP)
 STALLED, OUT_OF_DOMAIN = int(Status.STALLED), int(Status.OUT_OF_DOMAIN)
 
 # Limits, which bound the time and memory of one solve.
-_MOST_ELEMENTS = 1024
 _MOST_INVERSE_ENTRIES = 20_000_000
 _MOST_EVALUATIONS = 4000
 _MOST_CALLBACKS = 15_000
@@ -68,7 +67,7 @@ def solve_from(
     A Log is accepted only when it has been solved on two meshes, one a refinement of the other.
     """
     elements, size, _ = velocity.shape
-    nodes, memory = new_nodes(field, elements), new_memory(pools[0], elements, size)
+    nodes, memory = carve_mesh(pools[0], field, elements)
     durations, rough = np.empty(elements), np.empty(elements)
     momentum, coarse_momentum, zero = np.zeros(size), np.zeros(size), np.zeros(size)
     sharpness, sensitivity, caution, coarse_roughness = 1.0, _LEAST_SENSITIVITY, 1.0, np.nan
@@ -143,16 +142,17 @@ def solve_from(
         for e in range(elements):
             marked[e] = rough[e] >= threshold
             finer += marked[e]
-        if finer > _MOST_ELEMENTS or finer * size > MOST_ROWS:
+        if finer > most_elements(field):
             status = TOO_SHARP
             break
         if finer > elements:
             coarse, velocity, refinements = velocity, new_lanes(finer, size), refinements + 1
             halve(velocity, coarse, marked, 0.5)
-            previous, memory = memory, new_memory(pools[refinements % 2], finer, size)
+            previous = memory
+            nodes, memory = carve_mesh(pools[refinements % 2], field, finer)
             stored = carry_over(memory, previous, stored * (threshold < _ROUGH_ENOUGH), marked)
             elements, stale = finer, True
-            nodes, durations, rough = new_nodes(field, finer), np.empty(finer), np.empty(finer)
+            durations, rough = np.empty(finer), np.empty(finer)
     return Geodesic(status, known_length, error, evaluations, momentum, velocity, durations)
 
 

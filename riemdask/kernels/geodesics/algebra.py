@@ -18,6 +18,12 @@ def new_lanes(blocks: int, rows: int) -> np.ndarray:
     return memory[skip : skip + size].reshape(blocks, rows, WIDTH)
 
 
+@helper
+def carve(pool: np.ndarray, blocks: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """A (blocks, rows, WIDTH) array from the front of a (n, WIDTH) pool, and the pool's rest."""
+    return pool[: blocks * rows].reshape(blocks, rows, WIDTH), pool[blocks * rows :]
+
+
 @leaf
 def product(out: np.ndarray, table: np.ndarray, lanes: np.ndarray) -> None:
     """out (m, WIDTH) = table (m, k) @ lanes (k, WIDTH): nearly all of a solve's arithmetic."""

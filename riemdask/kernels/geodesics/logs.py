@@ -39,7 +39,7 @@ def solve_logs(
     size = points.shape[1]
     frame = frame_at(field, bases[0].copy())
     corners, screen = np.empty((3, size)), new_nodes(field, np.int64(2))
-    pools = new_pools()
+    pools = new_pools(field)
     velocity, durations = screen.force, screen.energy
     for n in range(len(points)):
         if n > 0 and len(bases) > 1:

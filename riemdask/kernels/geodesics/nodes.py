@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riemdask.kernels.compiler import helper, leaf
-from riemdask.kernels.geodesics.algebra import new_lanes, product
+from riemdask.kernels.geodesics.algebra import carve, new_lanes, product
 from riemdask.kernels.geodesics.field import (
     ASK_NODES,
     DIAGONAL,
@@ -43,20 +43,34 @@ class Nodes(NamedTuple):
 
 
 @helper
-def new_nodes(field: Field, elements: int) -> Nodes:
+def node_rows(field: Field, elements: int) -> int:
+    """The rows of a pool that `carve_nodes` takes."""
     count, size = field.centers.shape
-    return Nodes(
-        new_lanes(elements, size),
-        new_lanes(elements, size),
-        new_lanes(elements, size),
-        new_lanes(elements, count),
-        np.empty(elements),
-        new_lanes(np.int64(1), elements)[0],
-        new_lanes(np.int64(4), size),
-        new_lanes(np.int64(4), count),
-        new_lanes(3 * count if field.kind == FULL else 0, size),
-        np.empty((4, size)),
-    )
+    by_both = 3 * count * size if field.kind == FULL else 0
+    return elements * (3 * size + count + 1) + 4 * (size + count) + by_both
+
+
+@helper
+def carve_nodes(pool: np.ndarray, field: Field, elements: int) -> tuple[Nodes, np.ndarray]:
+    """Nodes from the front of a pool, and the pool's rest."""
+    count, size = field.centers.shape
+    momentum, pool = carve(pool, elements, size)
+    force, pool = carve(pool, elements, size)
+    scale, pool = carve(pool, elements, size)
+    logits, pool = carve(pool, elements, count)
+    by_feature, pool = carve(pool, np.int64(4), size)
+    by_center, pool = carve(pool, np.int64(4), count)
+    by_both, pool = carve(pool, 3 * count if field.kind == FULL else 0, size)
+    nodes = Nodes(
+        momentum, force, scale, logits, np.empty(elements),
+        pool[:elements], by_feature, by_center, by_both, np.empty((4, size)),
+    )  # fmt: skip
+    return nodes, pool[elements:]
+
+
+@helper
+def new_nodes(field: Field, elements: int) -> Nodes:
+    return carve_nodes(new_lanes(np.int64(1), node_rows(field, elements))[0], field, elements)[0]
 
 
 @leaf
