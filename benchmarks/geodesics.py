@@ -175,7 +175,7 @@ def plot(runs: list[tuple[str, str, float, Any]], path: str) -> None:
     ax.set(xlabel="median Log error", ylabel="seconds for each Log, one thread")
     ax.set_title("20 digits in 50 dimensions, ten diagonal tensors", fontsize=10)
     ax.grid(alpha=0.3)
-    ax.legend()
+    ax.legend(loc="center left")
     figure.savefig(path, dpi=130)
 
 

@@ -120,7 +120,9 @@ def run_mean(folder: Path, store: str, metric: rd.BlendedMetric, workers: int) -
         with (
             get_task_stream() as stream,
             peak_memory() as peak,
-            timed_calls(Samples, "reduce") as sweeps,
+            mock.patch.object(
+                Samples, "reduce", autospec=True, side_effect=Samples.reduce
+            ) as reduce,
         ):
             started, cpu = time.perf_counter(), time.process_time()
             passes = rd.KarcherMean(metric).fit(X).n_iter_
@@ -133,7 +135,7 @@ def run_mean(folder: Path, store: str, metric: rd.BlendedMetric, workers: int) -
         len(X),
         seconds,
         passes,
-        len(sweeps),
+        sum(call.args[0].lazy for call in reduce.call_args_list),
         sorted([*solved.values(), *[0] * (workers - len(solved))]),
         cpu,
         peak[0],

@@ -105,10 +105,10 @@ class MeanEstimator(ChunkedEstimator):
         if self.init is not None:
             point = as_point(self.init, self.layout_, "init")
         else:
-            point, sample_centroid = passes.centroids()
+            point = passes.centroid()
             if sample:
                 rehearsal = Rehearsal(self.metric_, sample, log_tol)
-                point = rehearsal.start(point, sample_centroid)
+                point = rehearsal.start(point, passes.sample.mean(axis=0))
                 rehearsed = rehearsal.n_solves
         reading = passes.measure(point, log_tol)
         reading = replace(reading, n_solves=reading.n_solves + rehearsed)

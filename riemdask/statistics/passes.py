@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from riemdask.chunked import Samples
+from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.moments import Moments
 from riemdask.geometry import Metric
 from riemdask.geometry.rows import SolveOptions
@@ -17,9 +17,12 @@ from riemdask.statistics.frame import Frame
 from riemdask.statistics.solves import DISTANCE, ERROR, Solver
 from riemdask.statistics.state import Reading
 
-# Rehearsals use this share of the rows, and pay from this many rows on.
+# Rehearsals use at most this share of the rows, and pay from this many rows on.
 _SAMPLE_SHARE = 1 / 16
 FEWEST_ROWS_TO_SAMPLE = 8192
+# The sample travels in the graph, so it is kept to 8 MB unless that leaves too few rows.
+_SAMPLE_VALUES = 2**20
+_SAMPLE_ROWS = (128, 4096)
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -87,16 +90,22 @@ class Passes:
         # A few heavy rows would leave a sample of weighted ones saying little.
         return self.weights is None and self.samples.n_samples >= FEWEST_ROWS_TO_SAMPLE
 
-    def centroids(self) -> tuple[np.ndarray, np.ndarray]:
-        """The Euclidean means of all rows, weighted, and of the sample."""
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """Rows to rehearse on, gathered once. Their number, not their share, makes them useful."""
+        most = np.clip(_SAMPLE_VALUES // self.samples.n_features, *_SAMPLE_ROWS)
+        count = min(math.ceil(self.samples.n_samples * _SAMPLE_SHARE), most)
+        return self.samples.take(_spread_rows(self.samples.n_samples, count))[0]
+
+    def centroid(self) -> np.ndarray:
+        """The weighted Euclidean mean."""
         weights = [] if self.weights is None else [self.weights]
-        whole, sample = self.samples.reduce(_extents, *weights, name="centroid", offset=True)
-        return whole.mean, sample.mean
+        return self.samples.reduce(_Extent.of, *weights, name="centroid").mean
 
     def measure_sample(self, point: np.ndarray, log_tol: float) -> Reading:
         solver = Solver(self.metric, Frame.at(self.metric, point), self.options)
         sums = partial(_sample_sums, solver, log_tol)
-        return _reading(self.samples.reduce(sums, name="log-sample", offset=True), solver.frame)
+        return _reading(as_samples(self.sample).reduce(sums, name="log-sample"), solver.frame)
 
     def measure(self, point: np.ndarray, log_tol: float) -> Reading:
         return self._run(point, log_tol).reading
@@ -170,26 +179,17 @@ class _Extent:
         return _Extent(self.weight + other.weight, self.sum + other.sum, *bounds)
 
 
-def _sample_of(rows: np.ndarray, first_row: int) -> np.ndarray:
-    """Rows chosen by their number alone: evenly spread, and in step with no period of the data.
+def _spread_rows(n_rows: int, count: int) -> np.ndarray:
+    """One row from each of `count` equal runs, in step with no period of the data.
 
     A fixed stride would take all of them from one source where a file alternates between two.
     """
-    numbers = np.arange(first_row, first_row + len(rows))
-    return rows[numbers * _GOLDEN_RATIO % 1 < _SAMPLE_SHARE]
+    starts = np.arange(count + 1) * n_rows // count
+    return starts[:-1] + (np.arange(count) * _GOLDEN_RATIO % 1 * np.diff(starts)).astype(int)
 
 
-def _extents(
-    rows: np.ndarray, weights: np.ndarray | None = None, *, first_row: int
-) -> tuple[_Extent, _Extent]:
-    return _Extent.of(rows, weights), _Extent.of(_sample_of(rows, first_row))
-
-
-def _sample_sums(solver: Solver, log_tol: float, rows: np.ndarray, *, first_row: int) -> Sums:
-    sample, table = _sample_of(rows, first_row), np.empty((0, rows.shape[1] + 2))
-    if len(sample):
-        table = solver.table(sample, first_row=0, log_tol=log_tol)
-    return _chunk_sums(solver.frame, False, table)
+def _sample_sums(solver: Solver, log_tol: float, rows: np.ndarray) -> Sums:
+    return _chunk_sums(solver.frame, False, solver.table(rows, first_row=0, log_tol=log_tol))
 
 
 def _by_name(
