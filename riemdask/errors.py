@@ -27,6 +27,10 @@ class ClusterError(RiemdaskError, RuntimeError):
     """The scheduler or its workers are missing, lost or mismatched."""
 
 
+class OutputInUseError(RiemdaskError, RuntimeError):
+    """Another run that is still alive writes to the same output folder."""
+
+
 class RiemdaskWarning(UserWarning):
     """A result stands, but part of the input deserves a look."""
 

@@ -10,10 +10,16 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple
 
-from riemdask.errors import ClusterError, InputError, RiemdaskError, SolverError
+from riemdask.errors import ClusterError, InputError, OutputInUseError, RiemdaskError, SolverError
 
 OTHER, BAD_INPUT, NO_CONVERGENCE, CLUSTER_FAILURE, OUTPUT_IN_USE = 1, 2, 3, 4, 5
-_CODES = {InputError: BAD_INPUT, SolverError: NO_CONVERGENCE, ClusterError: CLUSTER_FAILURE}
+_CODES = {
+    InputError: BAD_INPUT,
+    SolverError: NO_CONVERGENCE,
+    ClusterError: CLUSTER_FAILURE,
+    OutputInUseError: OUTPUT_IN_USE,
+    RiemdaskError: OTHER,
+}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _GRACE_SECONDS = 20.0
 
@@ -39,11 +45,6 @@ def describe_failure(error: BaseException) -> Failure:
     for kind, code in _CODES.items():
         if isinstance(error, kind):
             return Failure("failed", code, str(error))
-    if isinstance(error, RiemdaskError):
-        from riemdask.storage.runs_lock import OutputInUseError  # late, for the sake of --help
-
-        code = OUTPUT_IN_USE if isinstance(error, OutputInUseError) else OTHER
-        return Failure("failed", code, str(error))
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         message = f"{error.strerror or error}{where}."

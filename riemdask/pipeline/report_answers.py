@@ -42,12 +42,13 @@ def _regression(subject: Subject) -> Iterator[Answer]:
 
 
 def _baseline(subject: Subject, output: int) -> str:
-    """What as many plain principal components achieve, whether or not that flatters ours."""
+    """PGA beside as many plain principal components; the headline may use more than either."""
     if "regression_rmse" not in subject.results or not subject.is_curved:
         return ""
-    errors = subject.results["regression_rmse"].isel(output=output, regression_dimension=-1)
-    others = errors.to_series().drop("PGA")
-    return "".join(f" With {name}, the error is {number(error)}." for name, error in others.items())
+    errors = subject.results["regression_rmse"].isel(output=output)
+    count, last = errors.sizes["regression_dimension"], errors.isel(regression_dimension=-1)
+    each = " and ".join(f"{number(error)} with {name}" for name, error in last.to_series().items())
+    return f" From {counted(count, 'component')}, the error is {each}."
 
 
 def _neighbors(subject: Subject) -> Iterator[Answer]:

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from riemdask.errors import RiemdaskError
+from riemdask.errors import OutputInUseError
 from riemdask.storage.runs_folder import OutputFolder, Record
 
 HEARTBEAT_SECONDS = 5.0
@@ -27,10 +27,6 @@ _CLOCK_SKEW_SECONDS = 900.0
 _ATTEMPTS_KEPT = 20
 
 logger = logging.getLogger(__name__)
-
-
-class OutputInUseError(RiemdaskError, RuntimeError):
-    """Another run that is still alive writes to the same output folder."""
 
 
 class Attempt:

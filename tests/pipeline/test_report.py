@@ -13,7 +13,8 @@ from dask.callbacks import Callback
 
 from riemdask.pipeline.correlate import correlation_stage
 from riemdask.pipeline.report import render_report
-from riemdask.pipeline.report_subject import number
+from riemdask.pipeline.report_answers import answers
+from riemdask.pipeline.report_subject import Subject, number
 from riemdask.plot import _cloud
 
 SCRIPT = "<script>alert(1)</script>"
@@ -164,3 +165,19 @@ def test_correlations_lead_with_the_pairs_that_are_related(related):
 def test_numbers_keep_their_significant_digits():
     values = (17.84, 12345.6, 0.01234, 3.21e-7, 1e-6, 0, None, np.nan)
     assert " ".join(map(number, values)) == "17.8 12,346 0.0123 3.2e-7 1e-6 0 – –"
+
+
+def test_the_baseline_is_set_beside_as_many_principal_geodesics():
+    results = xr.Dataset(
+        {
+            "regression_rmse": (
+                ("projection", "regression_dimension", "output"),
+                [[[9], [5]], [[8], [4]]],
+            )
+        },
+        coords={"projection": ["PGA", "Euclidean PCA"], "regression_dimension": [1, 2]},
+    )
+    (answer,) = answers(Subject(results, SUMMARY))
+    assert answer.sentence.endswith(
+        "2 components, the error is 5.00 with PGA and 4.00 with Euclidean PCA."
+    )

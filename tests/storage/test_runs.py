@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import riemdask as rd
+from riemdask.errors import OutputInUseError
 from riemdask.pipeline.status import read_status
 from riemdask.statistics import MeanState
 from riemdask.storage import runs_lock
 from riemdask.storage.checkpoints import StageStore
 from riemdask.storage.runs_folder import OutputFolder
-from riemdask.storage.runs_lock import Attempt, OutputInUseError, last_attempt
+from riemdask.storage.runs_lock import Attempt, last_attempt
 
 FIXTURE = Path(__file__).parent / "format1/output"
 
