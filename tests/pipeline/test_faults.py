@@ -281,8 +281,10 @@ def test_a_disk_that_fills_up(job, tmp_path):
 
 def test_the_demo_with_a_performance_report_and_on_a_terminal(tmp_path):
     main = "from riemdask.cli import main; main()"
+    # A new terminal has no rows, and so no room for a bar.
+    sized = f"import termios; termios.tcsetwinsize(2, (24, 100)); {main}"
     on_terminal = (
-        f"import pty, sys; sys.exit(pty.spawn([sys.executable, '-c', {main!r}, *sys.argv[1:]]))"
+        f"import pty, sys; sys.exit(pty.spawn([sys.executable, '-c', {sized!r}, *sys.argv[1:]]))"
     )
     with Command("-c", main, "demo", "--output", tmp_path, "--workers", 2) as command:
         assert command.ends() == 0, command.log
