@@ -1,6 +1,6 @@
 """No silent error: solve seeded random problems, and check each Log with an independent solver.
 
-python -m benchmarks.sweep [--problems 2000] [--workers 2]
+python -m benchmarks.sweep [--problems 2050] [--workers 2]
 """
 
 import argparse
@@ -24,6 +24,8 @@ PLACES = ("among the centers", "far", "far base", "nearly coincident", "coincide
 UNITS = ("plain", "offset 1e6", "scaled 1e6", "scaled 1e-6")
 # Checking sharp problems with more entries than this takes minutes each.
 _MOST_FULL_ENTRIES = 40_000
+# Past this, SciPy's collocation runs out of nodes or of memory on the curves that need it.
+_MOST_FEATURES_TO_COLLOCATE = 30
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def check(seed: int, tol: float = 1e-6) -> dict[str, object]:
         if guess is tight or np.isnan(tight).any():
             break
     reference, method = shooter.polish(guess, b - a, tol), "shooting"
-    if reference is None:
+    if reference is None and kind.features <= _MOST_FEATURES_TO_COLLOCATE:
         reference, method = _by_collocation(shooter, metric, a, b, tol), "collocation"
     if reference is None:
         return row | {"check": "none"}
@@ -139,7 +141,7 @@ def _by_collocation(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=2000)
+    parser.add_argument("--problems", type=int, default=2050)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--tol", type=float, default=1e-6)
     parser.add_argument("--workers", type=int, default=2)
