@@ -102,6 +102,8 @@ def test_nothing_outlives_the_driver(ending):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A shell starts background jobs, and so perhaps these tests, with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as driver:
         assert driver.stdout.readline() == "ready\n"
         children = psutil.Process(driver.pid).children(recursive=True)
