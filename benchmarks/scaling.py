@@ -34,11 +34,11 @@ import riemdask as rd
 from riemdask.chunked import Samples, as_samples, default_chunk_rows
 from riemdask.geometry.rows import SolveOptions, solve_rows
 from riemdask.learning import deskew
-from riemdask.pipeline.cluster import open_cluster
-from riemdask.pipeline.cluster_settings import ClusterSettings
+from riemdask.pipeline.cluster.client import open_cluster
+from riemdask.pipeline.config.cluster import ClusterSettings
 from riemdask.statistics import solves
 from riemdask.statistics.passes import Passes
-from riemdask.storage import write_store
+from riemdask.storage.stores import write_store
 
 FEATURES = 164
 COPIES = 10

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from riemdask._version import __version__
-from riemdask.errors import ClusterError, InputError, RiemdaskWarning, SolverError, StoreError
+from riemdask.errors import InputError, RiemdaskWarning, SolverError, StoreError
 
 if TYPE_CHECKING:
     from riemdask.correlation import (
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from riemdask.learning import Deskewer, LocalCovariance, LocalLMNN, Whitener
     from riemdask.models import load, save
     from riemdask.statistics import PGA, KarcherMean, TangentRegressor, TangentSpace
-    from riemdask.storage import open_dataset, open_results
+    from riemdask.storage.output.runs import open_results
+    from riemdask.storage.readers.dataset import open_dataset
 
 __all__ = [
     "PGA",
     "BlendedMetric",
-    "ClusterError",
     "Deskewer",
     "FunctionMetric",
     "InputError",
@@ -51,7 +51,8 @@ __all__ = [
 # Layers load on first use, so that `riemdask --help` doesn't wait for numba and Dask.
 _LAYERS = {
     "geometry": ("BlendedMetric", "FunctionMetric"),
-    "storage": ("open_dataset", "open_results"),
+    "storage.readers.dataset": ("open_dataset",),
+    "storage.output.runs": ("open_results",),
     "learning": ("Deskewer", "LocalCovariance", "LocalLMNN", "Whitener"),
     "statistics": ("PGA", "KarcherMean", "TangentRegressor", "TangentSpace"),
     "correlation": (

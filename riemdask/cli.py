@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from riemdask._version import __version__
-from riemdask.pipeline.console import start_logging
-from riemdask.pipeline.exits import describe_failure, stopping_on_signals
+from riemdask.pipeline.commands.console import start_logging
+from riemdask.pipeline.commands.exits import describe_failure, stopping_on_signals
 from riemdask.pipeline.ingest import input_flags
 
 if TYPE_CHECKING:
-    from riemdask.pipeline.config import RunConfig
+    from riemdask.pipeline.config.sections import RunConfig
     from riemdask.storage.options import InputOptions
 
 logger = logging.getLogger("riemdask")
@@ -72,8 +72,8 @@ def main(quiet: bool, verbose: bool) -> None:
 @_workers
 def demo(output: str, workers: int | None) -> None:
     """Run the whole pipeline on scikit-learn's bundled digits."""
-    from riemdask.pipeline.config_file import load_config
-    from riemdask.pipeline.demo import write_demo
+    from riemdask.pipeline.commands.demo import write_demo
+    from riemdask.pipeline.config.file import load_config
 
     _run(load_config(write_demo(output), workers=workers))
 
@@ -87,7 +87,7 @@ def demo(output: str, workers: int | None) -> None:
 @input_flags
 def init(files: tuple[str, ...], config: str, force: bool, options: "InputOptions") -> None:
     """Write a commented configuration that fits your data."""
-    from riemdask.pipeline.init import init as write_configuration
+    from riemdask.pipeline.commands.init import init as write_configuration
 
     click.echo(write_configuration(files, config, options, force=force))
 
@@ -106,7 +106,7 @@ def run(config: str, **overrides: Any) -> None:
     Only stages whose input or settings have changed are done again, and a run that was
     interrupted goes on from its last iteration.
     """
-    from riemdask.pipeline.config_file import load_config
+    from riemdask.pipeline.config.file import load_config
 
     _run(load_config(config, **overrides))
 
@@ -118,7 +118,7 @@ def status(folder: str) -> None:
 
     The exit code is that of the newest run, or 0 while it is running.
     """
-    from riemdask.pipeline.status import read_status
+    from riemdask.pipeline.commands.status import read_status
 
     found = read_status(folder)
     click.echo(found)
@@ -177,8 +177,8 @@ def correlate(
 
     All pairs are tested, or each column against --target.
     """
-    from riemdask.pipeline.cluster_settings import ClusterSettings
-    from riemdask.pipeline.correlate import correlate_file
+    from riemdask.pipeline.commands.correlate import correlate_file
+    from riemdask.pipeline.config.cluster import ClusterSettings
 
     cluster = None
     if workers is not None or scheduler is not None:
@@ -188,8 +188,8 @@ def correlate(
 
 
 def _run(config: "RunConfig") -> None:
-    from riemdask.pipeline.run import run as run_pipeline
-    from riemdask.pipeline.summary import headlines
+    from riemdask.pipeline.commands.run import run as run_pipeline
+    from riemdask.pipeline.stages.summary import headlines
 
     finished = run_pipeline(config)
     if finished.is_new:

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from riemdask.cli import main
 from riemdask.errors import ClusterError
-from riemdask.storage.runs_folder import OutputFolder
-from riemdask.storage.runs_lock import Attempt
+from riemdask.storage.output.folder import OutputFolder
+from riemdask.storage.output.lock import Attempt
 from tests.pipeline.conftest import in_process, project  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -94,7 +94,7 @@ def test_exit_codes_tell_failures_apart(riemdask, tmp_path, monkeypatch):
         def fail(self, error=error):
             raise error
 
-        monkeypatch.setattr("riemdask.pipeline.compute.Compute.start_cluster", fail)
+        monkeypatch.setattr("riemdask.pipeline.cluster.compute.Compute.start_cluster", fail)
         result = riemdask("run run.toml")
         assert result.exit_code == code
         assert "Traceback" not in result.stderr

@@ -8,7 +8,7 @@ import pytest
 
 import riemdask as rd
 import riemdask.plot
-from riemdask.pipeline.config_file import parse_config
+from riemdask.pipeline.config.file import parse_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import riemdask as rd
 from riemdask.chunked import Layout
 from riemdask.models import ESTIMATORS
-from riemdask.storage import open_store, write_store
+from riemdask.storage.stores import open_store, write_store
 
 FORMAT_1 = Path(__file__).parent / "reference" / "models-format-1.tar.gz"
 TABLE = pd.DataFrame(np.random.RandomState(0).uniform(0, 2, (40, 3)), columns=["a/b", "=1+1", "é"])

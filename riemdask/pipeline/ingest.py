@@ -63,10 +63,10 @@ def ingest(
     paths: "Paths", store: Where, options: InputOptions | None = None, **attrs: Any
 ) -> "xr.Dataset":
     """Read any input into a store, which replaces an earlier one only when whole, and open it."""
-    from riemdask.storage import is_store, open_store, read_input, remove_store, write_store
-    from riemdask.storage.readers.dataset import scheduler_for
+    from riemdask.storage.readers.dataset import read_input, scheduler_for
     from riemdask.storage.readers.files import find_files
-    from riemdask.storage.transaction import require_replaceable
+    from riemdask.storage.stores import is_store, open_store, write_store
+    from riemdask.storage.transaction import remove_store, require_replaceable
 
     target = Location.of(store)
     if target.is_file():
@@ -95,9 +95,10 @@ def stage_input(paths: "Paths", options: InputOptions, staging: Where) -> tuple[
     zarr stores are read in place. Files are ingested at `staging`, unless that was done already
     from the same bytes with the same options.
     """
-    from riemdask.storage import fingerprint, open_store, read_input
-    from riemdask.storage.fingerprints import fingerprint_files
+    from riemdask.storage.fingerprints import fingerprint, fingerprint_files
+    from riemdask.storage.readers.dataset import read_input
     from riemdask.storage.readers.files import find_files
+    from riemdask.storage.stores import open_store
 
     files = find_files(paths)
     if not any(file.is_file() for file in files):

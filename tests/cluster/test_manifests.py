@@ -64,7 +64,7 @@ def validate():
 
 
 def test_the_manifest_is_valid_and_its_parts_fit_together(validate, tmp_path):
-    from riemdask.pipeline.config_file import parse_config
+    from riemdask.pipeline.config.file import parse_config
 
     documents = validate(MANIFEST)
     config = parse_config(documents["ConfigMap"]["data"]["run.toml"], tmp_path)

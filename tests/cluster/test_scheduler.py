@@ -12,8 +12,8 @@ from distributed import Client, Security
 
 from riemdask import __version__
 from riemdask.errors import ClusterError, InputError
-from riemdask.pipeline.cluster import open_cluster
-from riemdask.pipeline.cluster_settings import ClusterSettings
+from riemdask.pipeline.cluster.client import open_cluster
+from riemdask.pipeline.config.cluster import ClusterSettings
 from tests.cluster.processes import add_up, endless_task, wait_until
 
 pytestmark = pytest.mark.slow

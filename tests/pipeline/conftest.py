@@ -37,8 +37,8 @@ class Project:
         return self.config
 
     def run(self, *args, **kwargs):
-        from riemdask.pipeline.config_file import load_config
-        from riemdask.pipeline.run import run
+        from riemdask.pipeline.commands.run import run
+        from riemdask.pipeline.config.file import load_config
 
         return run(load_config(self.configure(*args, **kwargs)))
 
@@ -51,8 +51,12 @@ class Project:
 @pytest.fixture
 def in_process(monkeypatch):
     """Stages run in this thread, and the report, which has tests of its own, is a stub."""
-    monkeypatch.setattr("riemdask.pipeline.compute.Compute.start_cluster", lambda self: None)
-    monkeypatch.setattr("riemdask.pipeline.run.render_report", lambda *args: "<p>report</p>")
+    monkeypatch.setattr(
+        "riemdask.pipeline.cluster.compute.Compute.start_cluster", lambda self: None
+    )
+    monkeypatch.setattr(
+        "riemdask.pipeline.commands.run.render_report", lambda *args: "<p>report</p>"
+    )
     with dask.config.set(scheduler="synchronous"):
         yield
 

@@ -7,9 +7,9 @@ import pytest
 from pydantic import ValidationError
 
 from riemdask.errors import ClusterError, InputError, MissingExtraError
-from riemdask.pipeline import cluster_start
-from riemdask.pipeline.cluster import open_cluster
-from riemdask.pipeline.cluster_settings import ClusterSettings
+from riemdask.pipeline.cluster import start
+from riemdask.pipeline.cluster.client import open_cluster
+from riemdask.pipeline.config.cluster import ClusterSettings
 
 SLURM = {"kind": "slurm", "workers": 4, "jobs": {"interface": "lo"}}
 TLS = {"ca_file": "ca.pem", "cert": "cert.pem", "key": "key.pem"}
@@ -74,7 +74,7 @@ def test_the_sample_configuration_is_valid():
 
 
 def test_settings_load_without_dask():
-    code = "import sys, riemdask.pipeline.cluster_settings; sys.exit('dask' in sys.modules)"
+    code = "import sys, riemdask.pipeline.config.cluster; sys.exit('dask' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -85,9 +85,9 @@ def test_settings_load_without_dask():
 def test_a_local_cluster_fits_the_cores_and_the_memory(
     monkeypatch, cores, gigabytes, values, expected
 ):
-    monkeypatch.setattr(cluster_start, "CPU_COUNT", cores)
-    monkeypatch.setattr(cluster_start, "MEMORY_LIMIT", gigabytes * 10**9)
-    assert cluster_start.local_workers(ClusterSettings(**values)) == expected
+    monkeypatch.setattr(start, "CPU_COUNT", cores)
+    monkeypatch.setattr(start, "MEMORY_LIMIT", gigabytes * 10**9)
+    assert start.local_workers(ClusterSettings(**values)) == expected
 
 
 @pytest.mark.parametrize(

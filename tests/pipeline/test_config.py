@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from riemdask.errors import InputError
-from riemdask.pipeline.config import RunConfig
-from riemdask.pipeline.config_file import _keys, load_config, parse_config
+from riemdask.pipeline.config.file import _keys, load_config, parse_config
+from riemdask.pipeline.config.sections import RunConfig
 
 ROOT = Path(__file__).parents[2]
 INPUT = '[input]\npath = "x.csv"\n'

@@ -6,10 +6,10 @@ import pytest
 import xarray as xr
 
 import riemdask as rd
-from riemdask.pipeline import correlate
-from riemdask.pipeline.correlate import correlate_file
-from riemdask.pipeline.correlate_text import describe_pairs
-from riemdask.storage import InputOptions
+from riemdask.pipeline.commands import correlate
+from riemdask.pipeline.commands.correlate import correlate_file
+from riemdask.pipeline.commands.correlate_text import describe_pairs
+from riemdask.storage.options import InputOptions
 
 
 @pytest.fixture(scope="module")

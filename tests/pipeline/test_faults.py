@@ -17,7 +17,7 @@ import pytest
 import xarray as xr
 
 import riemdask as rd
-from riemdask.pipeline.status import read_status
+from riemdask.pipeline.commands.status import read_status
 from tests.pipeline.conftest import make_table
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]

@@ -9,7 +9,8 @@ from click.testing import CliRunner
 from riemdask import open_dataset
 from riemdask.errors import InputError
 from riemdask.pipeline.ingest import describe, ingest, input_flags, stage_input
-from riemdask.storage import InputOptions, write_store
+from riemdask.storage.options import InputOptions
+from riemdask.storage.stores import write_store
 
 TABLE = "id,a,b,y,note\n7,1,2,5,x\n8,3,4,6,y\n"
 

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from riemdask.errors import InputError
-from riemdask.pipeline.config_file import load_config, parse_config
-from riemdask.pipeline.init import init
-from riemdask.storage import InputOptions, read_input
+from riemdask.pipeline.commands.init import init
+from riemdask.pipeline.config.file import load_config, parse_config
+from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.dataset import read_input
 
 
 def people(rows=60):

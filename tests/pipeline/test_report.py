@@ -11,10 +11,10 @@ import pytest
 import xarray as xr
 from dask.callbacks import Callback
 
-from riemdask.pipeline.correlate import correlation_stage
-from riemdask.pipeline.report import render_report
-from riemdask.pipeline.report_answers import answers
-from riemdask.pipeline.report_subject import Subject, number
+from riemdask.pipeline.commands.correlate import correlation_stage
+from riemdask.pipeline.report.answers import answers
+from riemdask.pipeline.report.page import render_report
+from riemdask.pipeline.report.subject import Subject, number
 from riemdask.plot import _cloud
 
 SCRIPT = "<script>alert(1)</script>"

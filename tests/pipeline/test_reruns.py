@@ -9,10 +9,10 @@ import xarray as xr
 import zarr
 
 import riemdask as rd
-from riemdask.pipeline.config_file import parse_config
-from riemdask.pipeline.run import run
-from riemdask.pipeline.status import read_status
-from riemdask.storage.checkpoints import StageStore
+from riemdask.pipeline.commands.run import run
+from riemdask.pipeline.commands.status import read_status
+from riemdask.pipeline.config.file import parse_config
+from riemdask.storage.output.checkpoints import StageStore
 from tests.pipeline.conftest import Project, make_table
 
 FLAT = '[metric]\nkind = "euclidean"\n'
@@ -31,7 +31,7 @@ def test_only_stages_downstream_of_a_change_are_redone(project, solved_rows, mon
     first = project.run()
     solved_rows.clear()
     with monkeypatch.context() as patch:
-        patch.setattr("riemdask.pipeline.compute.Compute.start_cluster", pytest.fail)
+        patch.setattr("riemdask.pipeline.cluster.compute.Compute.start_cluster", pytest.fail)
         project.write(project.table)
         again = project.run("[solver]\nmax_iter = 50\n[cluster]\nworkers = 3")
     assert (again.is_new, again.summary["run"]) == (False, first.summary["run"])
@@ -44,7 +44,7 @@ def test_only_stages_downstream_of_a_change_are_redone(project, solved_rows, mon
     downstream = ["mean", "pga", "regression", "evaluation"]
     assert redone(project.run("[metric]\nrho = 0.5")) == ["metric", *downstream]
     assert not (project.output / "scores.csv").exists()
-    monkeypatch.setattr("riemdask.pipeline.stages.code_version", lambda: "another")
+    monkeypatch.setattr("riemdask.pipeline.stages.runner.code_version", lambda: "another")
     assert redone(project.run("[metric]\nrho = 0.5"))[0] == "prepare"
 
 
@@ -64,7 +64,7 @@ def test_a_zarr_store_changed_in_place_is_noticed(tmp_path, in_process, monkeypa
         return ""
 
     array[1, 1] = 7
-    monkeypatch.setattr("riemdask.pipeline.run.render_report", write_meanwhile)
+    monkeypatch.setattr("riemdask.pipeline.commands.run.render_report", write_meanwhile)
     with pytest.raises(rd.InputError, match="changed while the run was reading it"):
         run(config)
 
@@ -83,7 +83,9 @@ def test_a_kept_model_only_scores_new_rows(project, solved_rows, monkeypatch):
     np.testing.assert_array_equal(after["components"], before["components"])
     np.testing.assert_allclose(after["scores"][:240], before["scores"], atol=1e-12)
     assert not project.run(keep).is_new
-    monkeypatch.setattr("riemdask.pipeline.modelling.code_version", lambda: "a later release")
+    monkeypatch.setattr(
+        "riemdask.pipeline.stages.modelling.code_version", lambda: "a later release"
+    )
     assert project.run(keep).summary["mode"] == "keep"
     assert project.run(keep + "[pga]\nn_components = 2").summary["mode"] == "fit"
 
@@ -158,7 +160,7 @@ def test_a_failure_while_publishing_leaves_the_earlier_results(project, monkeypa
     def full(*args):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("riemdask.pipeline.run.render_report", full)
+    monkeypatch.setattr("riemdask.pipeline.commands.run.render_report", full)
     with pytest.raises(OSError, match="No space"):
         project.run(FLAT + "[pga]\nn_components = 1")
     xr.testing.assert_identical(project.results(), before)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riemdask.errors import SolverError
-from riemdask.pipeline.neighbors import neighbor_errors
-from riemdask.pipeline.rows import Part
-from riemdask.pipeline.split import Split
+from riemdask.pipeline.stages.nearest import neighbor_errors
+from riemdask.pipeline.stages.rows import Part
+from riemdask.pipeline.stages.split import Split
 
 fractions = st.floats(0.001, 0.999)
 

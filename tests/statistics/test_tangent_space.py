@@ -7,7 +7,7 @@ from scipy.linalg import sqrtm
 from sklearn.exceptions import NotFittedError
 
 import riemdask as rd
-from riemdask.storage import open_store, write_store
+from riemdask.storage.stores import open_store, write_store
 
 
 def test_normal_coordinates_use_the_symmetric_root(metric, X):

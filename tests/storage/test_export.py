@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 from riemdask.errors import InputError
-from riemdask.storage import export, export_table
+from riemdask.storage import export
+from riemdask.storage.export import export_table
 
 NAMES = ["=1+1", "@a", "-b", " +c", 'x\r=2,"y"']
 

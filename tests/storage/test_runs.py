@@ -11,24 +11,24 @@ import pytest
 
 import riemdask as rd
 from riemdask.errors import OutputInUseError
-from riemdask.pipeline.status import read_status
+from riemdask.pipeline.commands.status import read_status
 from riemdask.statistics import MeanState
-from riemdask.storage import runs_lock
-from riemdask.storage.checkpoints import StageStore
-from riemdask.storage.runs_folder import OutputFolder
-from riemdask.storage.runs_lock import Attempt, last_attempt
+from riemdask.storage.output import lock
+from riemdask.storage.output.checkpoints import StageStore
+from riemdask.storage.output.folder import OutputFolder
+from riemdask.storage.output.lock import Attempt, last_attempt
 
 FIXTURE = Path(__file__).parent / "format1/output"
 
 
 @pytest.fixture(params=["disk", "url"])
 def folder(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(runs_lock, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.02)
     return OutputFolder(tmp_path if request.param == "disk" else f"memory://{tmp_path}")
 
 
 def from_another_host(monkeypatch):
-    monkeypatch.setattr(runs_lock, "_process_table", lambda: "another host")
+    monkeypatch.setattr(lock, "_process_table", lambda: "another host")
 
 
 def abandoned(folder, **fields):
@@ -73,7 +73,7 @@ def test_a_live_run_on_another_host_is_respected(folder, monkeypatch):
 def test_a_silent_run_on_another_host_is_replaced_and_may_not_go_on(folder, monkeypatch):
     silent = abandoned(folder)
     from_another_host(monkeypatch)
-    monkeypatch.setattr(runs_lock, "LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.1)
     Attempt(folder).finish("succeeded")
     with pytest.raises(OutputInUseError, match="taken over"):
         silent.require_held()

@@ -18,8 +18,11 @@ import xarray as xr
 import riemdask as rd
 from riemdask.errors import StoreError
 from riemdask.pipeline.ingest import ingest
-from riemdask.storage import InputOptions, export_table, open_store, remove_store, write_store
+from riemdask.storage.export import export_table
 from riemdask.storage.location import Location
+from riemdask.storage.options import InputOptions
+from riemdask.storage.stores import open_store, write_store
+from riemdask.storage.transaction import remove_store
 
 pytestmark = pytest.mark.slow
 

@@ -11,15 +11,10 @@ import pytest
 import xarray as xr
 
 from riemdask.errors import InputError, StoreError
-from riemdask.storage import (
-    fingerprint,
-    is_store,
-    open_store,
-    remove_store,
-    verify_store,
-    write_store,
-)
+from riemdask.storage.fingerprints import fingerprint
 from riemdask.storage.location import Location
+from riemdask.storage.stores import is_store, open_store, verify_store, write_store
+from riemdask.storage.transaction import remove_store
 
 FIXTURES = Path(__file__).parent / "format1"
 

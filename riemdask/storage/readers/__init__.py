@@ -4,7 +4,3 @@
 turns into numbers; arrays (`binary`, `labelled`) arrive as variables, from which `arrays` picks.
 `dataset` joins the parts.
 """
-
-from riemdask.storage.readers.dataset import open_dataset, read_input
-
-__all__ = ["open_dataset", "read_input"]

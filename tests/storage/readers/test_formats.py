@@ -15,7 +15,9 @@ import zarr
 
 from riemdask import open_dataset
 from riemdask.errors import InputError, MissingExtraError, StoreError
-from riemdask.storage import InputOptions, read_input, write_store
+from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.dataset import read_input
+from riemdask.storage.stores import write_store
 
 X = np.array([[0, 1.234, 2], [0, 0, 0.5], [3, 4, 0], [9, 0, 7]])
 LABELS = ["a", "b", "a", "b"]

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from riemdask import RiemdaskWarning, open_dataset
 from riemdask.errors import InputError
-from riemdask.storage import InputOptions, read_input
+from riemdask.storage.options import InputOptions
 from riemdask.storage.readers import spool, text
+from riemdask.storage.readers.dataset import read_input
 
 CLEAN = "id,height,mass,kind\na1,1.5,1200,cat\na2,-0.25,987,dog\na3,1.625,30,cat\n"
 X = [[1.5, 1200], [-0.25, 987], [1.625, 30]]

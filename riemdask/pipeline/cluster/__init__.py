@@ -1,0 +1,1 @@
+"""The Dask cluster that a command starts or joins, and watches."""

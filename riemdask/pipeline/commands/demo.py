@@ -1,0 +1,58 @@
+"""`riemdask demo`: the whole pipeline on the digits that come with scikit-learn."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from riemdask.pipeline.ingest import ingest
+from riemdask.storage.location import Location, Where
+from riemdask.storage.options import InputOptions
+from riemdask.storage.output.folder import OutputFolder
+from riemdask.storage.output.runs import require_usable
+from riemdask.storage.stores import is_store
+
+_CONFIGURATION = """\
+# 1,797 handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak), as bundled with scikit-learn.
+# Change a setting, and `riemdask run` on this file redoes only the stages that depend on it.
+
+[input]
+path = "digits.zarr"
+
+[test]
+fraction = 0.2
+
+[prepare]
+n_components = 30
+
+[metric]
+kind = "lmnn"       # one metric for each digit, blended smoothly
+form = "diagonal"
+
+[pga]
+n_components = 20
+
+[neighbors]
+dimensions = [2, 3, 5, 10, 20]
+
+[output]
+path = "."
+export = ["csv"]
+"""
+
+
+def write_demo(where: Where) -> Location:
+    """Put the digits and a configuration for them in a folder; return the configuration's path."""
+    folder = OutputFolder(where)
+    require_usable(folder)
+    if not is_store(folder / "digits.zarr"):
+        digits = load_digits()
+        with tempfile.TemporaryDirectory() as scratch:
+            images, labels = Path(scratch, "digits.npy"), Path(scratch, "labels.npy")
+            np.save(images, digits.images.astype(np.uint8))
+            np.save(labels, digits.target)
+            ingest([str(images)], folder / "digits.zarr", InputOptions(label=[str(labels)]))
+    # One that the user has edited is left as it is.
+    (folder / "demo.toml").create(_CONFIGURATION.encode())
+    return folder / "demo.toml"

@@ -1,0 +1,76 @@
+"""`riemdask status`: what an output folder holds, and what is happening in it."""
+
+from dataclasses import dataclass
+
+from riemdask.errors import InputError
+from riemdask.pipeline.commands.exits import OTHER
+from riemdask.storage.location import Where
+from riemdask.storage.output import runs
+from riemdask.storage.output.folder import OutputFolder, Record
+from riemdask.storage.output.lock import last_attempt
+
+_VERDICTS = {
+    "running": "is running",
+    "succeeded": "is done",
+    "unchanged": "is done: nothing had changed",
+    "failed": "failed",
+    "stopped": "was stopped",
+    "died": "died: its process is gone",
+}
+
+
+@dataclass(frozen=True)
+class Status:
+    """The newest attempt's record, and the summaries of the finished runs that are kept."""
+
+    folder: OutputFolder
+    attempt: Record | None
+    summaries: list[Record]
+
+    @property
+    def exit_code(self) -> int:
+        """That of the newest attempt; 0 while it runs."""
+        if self.attempt is None or self.attempt["state"] == "running":
+            return 0
+        return self.attempt.get("exit_code", OTHER)
+
+    def __str__(self) -> str:
+        lines = [] if self.attempt is None else _attempt_lines(self.attempt)
+        if not self.summaries:
+            return "\n".join([*lines, "There are no results yet."])
+        newest = self.summaries[-1]
+        report = self.folder / newest["files"]["report.html"]
+        lines.append(f"Results: run {newest['run']}, finished {newest['finished']}: {report}")
+        if earlier := [str(summary["run"]) for summary in self.summaries[:-1]]:
+            lines.append(f"Earlier runs that are kept: {', '.join(earlier)}.")
+        return "\n".join(lines)
+
+
+def read_status(where: Where) -> Status:
+    folder = OutputFolder(where)
+    if not folder.location.exists():
+        raise InputError(f"{folder.location} does not exist.")
+    attempt = last_attempt(folder)
+    found = [runs.read_summary(folder, number) for number in runs.finished_runs(folder)]
+    if attempt is None and not found:
+        raise InputError(f"{folder.location} is not the output folder of a run.")
+    return Status(folder, attempt, [summary for summary in found if summary])
+
+
+def _attempt_lines(attempt: Record) -> list[str]:
+    state = attempt["state"]
+    lines = [
+        f"Run {attempt['run']} {_VERDICTS[state]}. "
+        f"It started {attempt['started']}, as process {attempt['pid']} on {attempt['host']}."
+    ]
+    for stage in attempt.get("stages", []):
+        how = "unchanged" if stage["reused"] else f"done in {stage['seconds']:.1f} s"
+        lines.append(f"  {stage['name']:<14}{how}")
+    if attempt.get("stage"):
+        detail = f" ({attempt['detail']})" if attempt.get("detail") else ""
+        lines.append(f"  {attempt['stage']:<14}{state}{detail}")
+    if state == "failed":
+        lines.append(f"Error: {attempt['error']}")
+    if state in ("stopped", "died"):
+        lines.append("The same command goes on from there.")
+    return lines

@@ -1,0 +1,1 @@
+"""The settings of a run, and the TOML file that holds them."""

@@ -1,0 +1,1 @@
+"""An output folder: its lock, its finished stages and its published runs."""
