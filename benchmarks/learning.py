@@ -16,7 +16,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import riemdask as rd
-from riemdask.learning import deskew
 
 
 def timed(job: Callable[[], Any]) -> tuple[Any, float, float]:
@@ -29,7 +28,11 @@ def time_on_mnist(folder: Path, n_rows: int, n_threads: int) -> None:
     digits = rd.open_dataset(
         folder / "train-images-idx3-ubyte.gz", label=str(folder / "train-labels-idx1-ubyte.gz")
     ).isel(sample=slice(n_rows))
-    X = rd.Whitener(164, whiten=False).fit_transform(deskew(digits["X"].data / 255)).compute()
+    X = (
+        rd.Whitener(164, whiten=False)
+        .fit_transform(rd.Deskewer().fit_transform(digits["X"].data / 255))
+        .compute()
+    )
     y = digits["label"].to_numpy()
     rd.PGA(2, metric=rd.LocalLMNN()).fit(X[:200], y[:200])  # loads the compiled kernels
     with threadpool_limits(1), dask.config.set(scheduler="threads", num_workers=n_threads):

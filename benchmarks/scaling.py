@@ -33,7 +33,6 @@ from threadpoolctl import threadpool_limits
 import riemdask as rd
 from riemdask.chunked import Samples, as_samples, default_chunk_rows
 from riemdask.geometry.rows import SolveOptions, solve_rows
-from riemdask.learning import deskew
 from riemdask.pipeline.cluster.client import open_cluster
 from riemdask.pipeline.config.cluster import ClusterSettings
 from riemdask.statistics import solves
@@ -75,7 +74,9 @@ def prepare(mnist: Path, rows: int, folder: Path) -> rd.BlendedMetric:
     """Write the stores, and learn the metric."""
     (images,), (labels,) = (mnist.glob(f"train-{part}-*") for part in ("images", "labels"))
     digits = rd.open_dataset(images, label=str(labels)).isel(sample=slice(rows)).compute()
-    X = rd.Whitener(FEATURES, whiten=False).fit_transform(deskew(digits["X"].values))
+    X = rd.Whitener(FEATURES, whiten=False).fit_transform(
+        rd.Deskewer().fit_transform(digits["X"].values)
+    )
     learner = rd.LocalLMNN(standardize=False, max_samples=5_000)
     shifts = np.random.default_rng(0).normal(size=(COPIES, FEATURES)) * SHIFT * X.std(axis=0)
     small = da.from_array(X, chunks=(default_chunk_rows(*X.shape), -1), name=False)

@@ -9,7 +9,7 @@ import click
 from riemdask._version import __version__
 from riemdask.pipeline.commands.console import start_logging
 from riemdask.pipeline.commands.exits import describe_failure, stopping_on_signals
-from riemdask.pipeline.ingest import input_flags
+from riemdask.pipeline.commands.flags import input_flags
 
 if TYPE_CHECKING:
     from riemdask.pipeline.config.sections import RunConfig
@@ -131,9 +131,10 @@ def status(folder: str) -> None:
 @input_flags
 def ingest(files: tuple[str, ...], store: str, options: "InputOptions") -> None:
     """Copy data files into a chunked, checksummed zarr store."""
-    from riemdask.pipeline import ingest as ingesting
+    from riemdask.pipeline.commands.input_text import describe
+    from riemdask.pipeline.ingest import ingest as copy_to_store
 
-    click.echo(ingesting.describe(ingesting.ingest(files, store, options)))
+    click.echo(describe(copy_to_store(files, store, options)))
     click.echo(f"Wrote {store}.")
 
 
@@ -189,7 +190,7 @@ def correlate(
 
 def _run(config: "RunConfig") -> None:
     from riemdask.pipeline.commands.run import run as run_pipeline
-    from riemdask.pipeline.stages.summary import headlines
+    from riemdask.pipeline.commands.run_text import headlines
 
     finished = run_pipeline(config)
     if finished.is_new:

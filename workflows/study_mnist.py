@@ -14,7 +14,6 @@ from study_tools import TOL, Split, choose, nearest_labels, pca_scores, pga_scor
 
 import riemdask as rd
 import riemdask.plot as rp
-from riemdask.learning import deskew
 from riemdask.statistics import Tangents
 
 DIMENSIONS = (2, 5, 10, 20, 50, 164)
@@ -32,7 +31,7 @@ def load(folder: Path, n_train: int) -> tuple[Split, Split, rd.Whitener]:
         ).isel(sample=slice(n_train))
         for part in ("train", "t10k")
     )
-    pixels = Split(*(deskew(part["X"].data / 255) for part in (train, test)))
+    pixels = Split(*(rd.Deskewer().fit_transform(part["X"].data / 255) for part in (train, test)))
     whitener = rd.Whitener(DIMENSIONS[-1], whiten=False).fit(pixels.train)
     X = pixels.map(lambda rows: whitener.transform(rows).compute())
     return X, Split(train["label"].to_numpy(), test["label"].to_numpy()), whitener

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 import riemdask as rd
+from riemdask.geometry.tensors import times
 from riemdask.learning.blending import auto_rho, shrink
-from riemdask.learning.margin.forms import power, times
+from riemdask.learning.margin.forms import power
 
 # Far below anything that could change a neighbour or a prediction, and cheaper than the default.
 TOL = 1e-4

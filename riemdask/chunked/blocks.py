@@ -4,7 +4,7 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.array as da
@@ -15,7 +15,8 @@ from dask.layers import ArraySliceDep
 _CHUNK_BYTES = 4 * 2**20
 _FEWEST_ROWS = 512
 _CHUNKS_WANTED = 32
-_FAN_IN = 8
+
+T = TypeVar("T")
 
 
 def default_chunk_rows(n_rows: int, n_features: int) -> int:
@@ -62,13 +63,17 @@ def reduce_blocks(
 ) -> Delayed:
     """Lazy fold of `function(*blocks)`, as a tree in chunk order: the same bits on any cluster."""
     mapped = map_blocks(function, arrays, name=name, width=1, dtype=object, offset=offset)
-    parts = list(mapped.to_delayed().ravel())
     fold = dask.delayed(partial(_fold, combine), name=f"{name}-sum", pure=False)
+    return merge_tree(
+        lambda *parts: fold(*parts, dask_key_name=f"{name}-sum-{uuid.uuid4().hex}"),
+        list(mapped.to_delayed().ravel()),
+    )
+
+
+def merge_tree(merge: Callable[..., T], parts: list[T], fan_in: int = 8) -> T:
+    """`merge(*neighbours)`, level by level, until one part is left."""
     while len(parts) > 1:
-        parts = [
-            fold(*parts[at : at + _FAN_IN], dask_key_name=f"{name}-sum-{uuid.uuid4().hex}")
-            for at in range(0, len(parts), _FAN_IN)
-        ]
+        parts = [merge(*parts[at : at + fan_in]) for at in range(0, len(parts), fan_in)]
     return parts[0]
 
 

@@ -37,3 +37,23 @@ class Moments:
     def covariance(self, ddof: float = 1) -> np.ndarray:
         """The scatter over (weight − ddof), or over the weight where that isn't positive."""
         return self.scatter / (self.weight - ddof if self.weight > ddof else self.weight)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnMoments:
+    """The diagonal of `Moments`, for tables too wide for a D × D matrix."""
+
+    count: int
+    mean: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "ColumnMoments":
+        shifted = rows - rows[0]
+        return cls(len(rows), rows[0] + shifted.mean(axis=0), len(rows) * shifted.var(axis=0))
+
+    def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
+        count = self.count + other.count
+        gap = other.mean - self.mean
+        scatter = self.scatter + other.scatter + gap**2 * (self.count * other.count / count)
+        return ColumnMoments(count, self.mean + gap * (other.count / count), scatter)

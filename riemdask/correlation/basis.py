@@ -22,11 +22,6 @@ class Basis:
     stretch: float = STRETCH
     bend: float = BEND
 
-    @property
-    def coordinates(self) -> np.ndarray:
-        """The nodes, (M, n_axes): the middles of equal cells of the unit interval or square."""
-        return mesh((np.arange(self.n_nodes) + 0.5) / self.n_nodes, self.n_axes)
-
     @cached_property
     def matrix(self) -> np.ndarray:
         """B, (M, K): every function at every node."""

@@ -9,24 +9,27 @@ import xarray as xr
 from dask.delayed import Delayed
 from sklearn.base import clone
 
+from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.moments import Moments
-from riemdask.correlation.arguments import (
-    constant_note,
-    named,
-    noise_variances,
-    require_choice,
-    require_count,
-)
+from riemdask.correlation.arguments import noise_variances
 from riemdask.correlation.limits import require_feature_count
 from riemdask.correlation.linear import LinearFit, flat_residual_variance
 from riemdask.correlation.manifold import PrincipalManifold, shape_of
-from riemdask.correlation.results import DIMS, Outcome, deliver, labelled_matrix, step
+from riemdask.correlation.results import (
+    DIMS,
+    Outcome,
+    constant_note,
+    deliver,
+    labelled_matrix,
+    step,
+)
 from riemdask.correlation.sensitivity import sensitivities, summed_products
 from riemdask.correlation.shapes import Flat, Shape
 from riemdask.correlation.swept import swept_spline
 from riemdask.errors import InputError
 from riemdask.statistics import PGA
+from riemdask.wording import named
 
 VARIANTS = ("noise", "slope", "printed")
 _CHUNK_CELLS = 2**22
@@ -115,7 +118,7 @@ def riemann_pearson(
     sensitivity : xarray.DataArray, dims (sample, feature, feature_other)
         With `return_sensitivity`: S at each row's nearest point, in the columns' units.
     """
-    require_choice("variant", variant, VARIANTS)
+    require_choice("variant", variant, *VARIANTS)
     if noise_variance is not None and variant != "noise":
         raise InputError(f'noise_variance belongs to variant="noise", not {variant!r}.')
     samples = as_samples(X, sample_dim=sample_dim or getattr(manifold, "sample_dim", None))

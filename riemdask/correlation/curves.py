@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from riemdask.correlation.arguments import two_columns
+from riemdask.chunked.columns import two_columns
 from riemdask.correlation.graph import pair_graph
 from riemdask.correlation.pair import FEWEST_ROWS
 from riemdask.correlation.pairwise import LEVEL, Correlating

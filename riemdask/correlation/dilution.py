@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from riemdask.chunked.columns import two_columns
 from riemdask.chunked.moments import Moments
-from riemdask.correlation.arguments import constant_note, named, noise_variances, two_columns
-from riemdask.correlation.results import Outcome, deliver, step
+from riemdask.correlation.arguments import noise_variances
+from riemdask.correlation.results import Outcome, constant_note, deliver, step
 from riemdask.errors import InputError
+from riemdask.wording import named
 
 _NAMES = np.array(["x", "y"])
 _VARIABLES = (

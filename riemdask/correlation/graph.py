@@ -11,7 +11,7 @@ import operator
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +24,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from riemdask.chunked import Samples
+from riemdask.chunked.blocks import merge_tree
 from riemdask.correlation.bins import Bins, Sketch, folds_of
 from riemdask.correlation.pair import PairFit, fit_pair
 from riemdask.correlation.selection import Selection
@@ -136,10 +137,7 @@ class _Graph:
         return TaskRef(key)
 
     def total(self, name: str, parts: list[TaskRef]) -> TaskRef:
-        while len(parts) > 1:
-            firsts = range(0, len(parts), _FAN_IN)
-            parts = [self.add(name, _added, *parts[at : at + _FAN_IN]) for at in firsts]
-        return parts[0]
+        return merge_tree(partial(self.add, name, _added), parts, _FAN_IN)
 
     def delayed(self, last: TaskRef, inputs: Sequence[Any]) -> Delayed:
         layer = f"correlate-{self.token}"

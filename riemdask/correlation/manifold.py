@@ -1,18 +1,18 @@
 """`PrincipalManifold`: the line, plane, curve or surface through the middle of the data."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from riemdask.arguments import require_choice, require_count, require_not_negative
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.chunked.moments import Moments
 from riemdask.correlation import elastic
-from riemdask.correlation.arguments import require_choice, require_count, seed_of
+from riemdask.correlation.arguments import seed_of
 from riemdask.correlation.basis import BEND, STRETCH, Basis, mesh
 from riemdask.correlation.limits import require_feature_count
 from riemdask.correlation.linear import LinearFit, deviations, flat_residual_variance
@@ -76,6 +76,8 @@ class PrincipalManifold(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Chunk
     n_iter_ : int
     """
 
+    _sign_of_fit = "kind_"
+
     def __init__(
         self,
         n_components: int = 1,
@@ -106,8 +108,6 @@ class PrincipalManifold(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Chunk
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to `X` (n, D), chunk by chunk; `y` is ignored."""
         self._check_parameters()
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
         samples = self._fit_samples(X)
         require_feature_count(samples.n_features)
         if self.n_components > samples.n_features:
@@ -200,9 +200,6 @@ class PrincipalManifold(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Chunk
             at = (2 * at - 1) * _FLAT_GRID_DEVIATIONS * np.sqrt(self.signal_variance_)
         return shape.points(at).reshape(*[n_points] * shape.n_axes, -1)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "kind_")
-
     @property
     def _n_features_out(self) -> int:
         return shape_of(self).n_axes
@@ -250,15 +247,13 @@ class PrincipalManifold(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Chunk
         self.weights_ = weights / weights.sum()
 
     def _check_parameters(self) -> None:
-        require_choice("kind", self.kind, ("elastic", "linear"))
-        require_choice("closed", self.closed, ("auto", True, False))
-        require_choice("standardize", self.standardize, (True, False))
+        require_choice("kind", self.kind, "elastic", "linear")
+        require_choice("closed", self.closed, "auto", True, False)
+        require_choice("standardize", self.standardize, True, False)
         require_count("n_components", self.n_components, 1)
         require_count("max_iter", self.max_iter, 2)
         for name in ("stretch", "bend", "tol"):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-                raise InputError(f"{name} must be a number that is not negative, not {value!r}.")
+            require_not_negative(name, getattr(self, name))
         is_elastic = self.kind == "elastic"
         if is_elastic and self.n_components > 2:
             raise InputError('An elastic manifold has 1 or 2 components; kind="linear" has any.')

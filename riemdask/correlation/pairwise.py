@@ -10,21 +10,18 @@ import pandas as pd
 import xarray as xr
 from dask.delayed import Delayed
 
+from riemdask.arguments import require_choice
 from riemdask.chunked import Samples, as_samples
-from riemdask.correlation.arguments import (
-    constant_note,
-    named,
-    require_choice,
-    seed_of,
-)
+from riemdask.correlation.arguments import seed_of
 from riemdask.correlation.bins import Bins
 from riemdask.correlation.graph import Dealing, pair_graph
 from riemdask.correlation.pair import FEWEST_ROWS, MODELS, PairFit
-from riemdask.correlation.results import DIMS, Outcome, deliver
+from riemdask.correlation.results import DIMS, Outcome, constant_note, deliver
 from riemdask.correlation.selection import Selection, select
 from riemdask.correlation.significance import adjusted
 from riemdask.correlation.sums import PairSums
 from riemdask.errors import InputError
+from riemdask.wording import named
 
 LEVEL = 0.05
 SPLITS = ("random", "blocked")
@@ -105,7 +102,7 @@ class Correlating:
     def of(
         cls, samples: Samples, pairs: Any, target: Any, split: str, random_state: Any
     ) -> "Correlating":
-        require_choice("split", split, SPLITS)
+        require_choice("split", split, *SPLITS)
         n = samples.n_samples
         if not FEWEST_ROWS <= n <= _MOST_ROWS:
             raise InputError(

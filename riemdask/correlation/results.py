@@ -1,6 +1,7 @@
 """Labelled results, from one task that computes them all: lazy where the input was."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,8 @@ import xarray as xr
 from dask.delayed import Delayed
 
 from riemdask.chunked import Samples
-from riemdask.correlation.arguments import warn_user
+from riemdask.errors import RiemdaskWarning
+from riemdask.wording import named
 
 DIMS = ("feature", "feature_other")
 
@@ -24,7 +26,7 @@ def deliver(
     """The arrays of an outcome (arrays, warnings), given each one's shape and dtype."""
     if not samples.lazy:
         ((arrays, notes),) = samples.compute(outcome)
-        warn_user(notes, in_task=False)
+        _warn_user(notes, in_task=False)
         return {name: arrays[name] for name in kinds}
     arrays = step(_warned, "warnings")(outcome)
     return {
@@ -46,5 +48,22 @@ def labelled_matrix(
 
 
 def _warned(outcome: Outcome) -> dict[str, Any]:
-    warn_user(outcome[1], in_task=True)
+    _warn_user(outcome[1], in_task=True)
     return outcome[0]
+
+
+def constant_note(labels: np.ndarray) -> list[str]:
+    if len(labels) == 0:
+        return []
+    return [f"Constant or empty columns have NaN for their correlations: {named(labels.tolist())}."]
+
+
+def _warn_user(notes: Iterable[str], in_task: bool) -> None:
+    """Warn in the user's process, also from a task that runs on a worker."""
+    for note in notes:
+        if in_task:
+            from distributed import warn  # slow to import, and rarely needed
+
+            warn(note, RiemdaskWarning)
+        else:
+            warnings.warn(note, RiemdaskWarning, stacklevel=4)

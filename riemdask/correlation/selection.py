@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from riemdask.chunked import Samples
-from riemdask.correlation.arguments import with_column
+from riemdask.chunked.columns import with_column
 from riemdask.correlation.limits import require_pair_count
 from riemdask.errors import InputError
 

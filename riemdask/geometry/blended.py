@@ -3,16 +3,16 @@
 import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from riemdask.arguments import require_choice, require_not_negative
 from riemdask.chunked import Layout
 from riemdask.errors import InputError
 from riemdask.geometry.limits import require_metric_size
 from riemdask.geometry.metric import Metric
-from riemdask.geometry.tensors import frozen, positive_definite
+from riemdask.geometry.tensors import frozen, positive_definite, squared_lengths, times
 from riemdask.kernels.geodesics.field import DIAGONAL, FULL, Field
 
 
@@ -82,10 +82,9 @@ class BlendedMetric(Metric):
         field = self._arrays
         logits = field.bias + (points - field.origin) @ field.tilt.T
         for r in range(len(self.centers) if field.rho else 0):
-            offsets = points - self.centers[r]
-            tensor = self.tensors[r]
-            lowered = offsets * tensor if tensor.ndim == 1 else offsets @ tensor
-            logits[:, r] -= field.rho / 2 * np.einsum("nd,nd->n", offsets, lowered)
+            logits[:, r] -= (
+                field.rho / 2 * squared_lengths(points - self.centers[r], self.tensors[r])
+            )
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         return weights / weights.sum(axis=1, keepdims=True)
 
@@ -125,8 +124,7 @@ class BlendedMetric(Metric):
         diagonals = (self.tensors.diagonal(axis1=1, axis2=2) if full else self.tensors).copy()
         origin = self.centers.mean(axis=0)
         offsets = self.centers - origin
-        gamma = np.zeros(()) if self.gamma is None else self.gamma
-        tilt = offsets @ gamma if gamma.ndim == 2 else offsets * gamma
+        tilt = times(offsets, np.zeros(()) if self.gamma is None else self.gamma)
         return Field(
             kind=FULL if full else DIAGONAL,
             tensors=self.tensors.copy() if full else diagonals.reshape(len(diagonals), 1, -1),
@@ -186,15 +184,13 @@ def _restore(arguments: dict[str, Any]) -> BlendedMetric:
 def _sharpness(
     weighting: str, rho: float | None, gamma: Any, size: int
 ) -> tuple[float | None, np.ndarray | None]:
+    require_choice("weighting", weighting, "local", "global")
     if weighting == "local":
         if gamma is not None:
             raise InputError('gamma belongs to weighting="global"; local weights take rho.')
         rho = 1.0 if rho is None else rho
-        if not isinstance(rho, Real) or not 0 <= rho < np.inf:
-            raise InputError(f"rho must be a finite number, at least 0, not {rho!r}.")
+        require_not_negative("rho", rho)
         return float(rho), None
-    if weighting != "global":
-        raise InputError(f'weighting must be "local" or "global", not {weighting!r}.')
     if rho is not None:
         raise InputError('rho belongs to weighting="local"; global weights take gamma.')
     gamma = frozen(1.0 if gamma is None else gamma, "gamma")

@@ -3,11 +3,11 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from riemdask.arguments import require_count
 from riemdask.errors import InputError, SolverError, Status
 from riemdask.geometry.limits import require_metric_size
 from riemdask.geometry.metric import Metric
@@ -48,8 +48,7 @@ class FunctionMetric(Metric):
     ) -> None:
         if not callable(matrix) or not (derivative is None or callable(derivative)):
             raise InputError("matrix and derivative must be functions of one point.")
-        if not isinstance(n_features, Integral) or n_features < 1:
-            raise InputError(f"n_features must be a positive integer, not {n_features!r}.")
+        require_count("n_features", n_features)
         require_metric_size(n_features, n_features, full=True)  # the size of the derivative
         vars(self).update(matrix=matrix, derivative=derivative, _size=int(n_features))
 
@@ -113,8 +112,7 @@ class FunctionMetric(Metric):
         )
 
     def _contains(self, points: np.ndarray) -> np.ndarray:
-        inside = np.array([np.isfinite(self._at(point)[0, 0]) for point in points])
-        return inside
+        return np.array([np.isfinite(self._at(point)[0, 0]) for point in points])
 
     def _matrices(self, points: np.ndarray) -> np.ndarray:
         matrices = np.stack([self._at(point) for point in points])

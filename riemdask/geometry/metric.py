@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Layout
 from riemdask.errors import InputError, Status
 from riemdask.geometry.curves import solve_curve, transport_rows
@@ -146,8 +146,7 @@ class Metric(Space):
         self, a: Any, b: Any, n_points: int = 50, *, tol: float = 1e-6, search: str = "detours"
     ) -> Any:
         """Equally spaced points on the geodesic from the point a to the point b: (n_points, D)."""
-        if not isinstance(n_points, Integral) or n_points < 2:
-            raise InputError(f"n_points must be an integer, at least 2, not {n_points!r}.")
+        require_count("n_points", n_points, least=2)
         given = operands(a, self.n_features, "t", "a", b=b)
         if given.samples.n_samples != 1 or not given.single:
             raise InputError(f"a and b must each be one point of {self.n_features} features.")
@@ -200,8 +199,7 @@ class Metric(Space):
 
 
 def _policy(on_failure: str) -> str:
-    if on_failure not in ("raise", "nan"):
-        raise InputError(f'on_failure must be "raise" or "nan", not {on_failure!r}.')
+    require_choice("on_failure", on_failure, "raise", "nan")
     return on_failure
 
 

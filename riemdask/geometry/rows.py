@@ -5,8 +5,10 @@ from numbers import Real
 
 import numpy as np
 
+from riemdask.arguments import require_choice
 from riemdask.errors import InputError, SolverError, Status
 from riemdask.geometry.space import Space
+from riemdask.geometry.tensors import squared_lengths
 from riemdask.kernels.geodesics import detours
 from riemdask.kernels.geodesics.exps import solve_exps
 from riemdask.kernels.geodesics.lanes import WIDTH
@@ -23,8 +25,7 @@ class SolveOptions:
 
     def __post_init__(self) -> None:
         require_tol(self.tol)
-        if self.search not in _SEARCHES:
-            raise InputError(f"search must be one of {list(_SEARCHES)}, not {self.search!r}.")
+        require_choice("search", self.search, *_SEARCHES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +78,7 @@ def solve_curves(
     )
     if (tensor := metric._constant()) is not None:
         out.log[:] = points - bases
-        lowered = out.log * tensor if tensor.ndim == 1 else out.log @ tensor
-        out.distance[:] = np.sqrt(np.abs(np.einsum("nd,nd->n", lowered, out.log)))
+        out.distance[:] = np.sqrt(np.abs(squared_lengths(out.log, tensor)))
         out.status[~np.isfinite(out.distance)] = Status.OUT_OF_DOMAIN
         velocity = np.repeat(out.log[-1:, :, None], WIDTH, axis=2)
         durations = np.ones(1)

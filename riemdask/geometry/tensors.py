@@ -1,4 +1,4 @@
-"""Checks on the arrays that define a metric."""
+"""Tensors, each a matrix (D, D) or just its diagonal (D,): their checks and products."""
 
 from typing import Any
 
@@ -42,3 +42,13 @@ def positive_definite(tensor: np.ndarray, name: str) -> np.ndarray:
             f"is {spectrum[0]:.3g}. Add a multiple of the identity."
         )
     return (tensor + tensor.T) / 2
+
+
+def times(rows: np.ndarray, tensor: np.ndarray) -> np.ndarray:
+    """`rows @ tensor`, where fewer than two dimensions stand for a diagonal matrix."""
+    return rows @ tensor if tensor.ndim == 2 else rows * tensor
+
+
+def squared_lengths(vectors: np.ndarray, tensor: np.ndarray) -> np.ndarray:
+    """vᵀ M v for each of the (n, D) vectors."""
+    return np.einsum("nd,nd->n", times(vectors, tensor), vectors)

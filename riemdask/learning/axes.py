@@ -1,7 +1,10 @@
 """Principal axes of a covariance matrix, accurate whatever the columns' units."""
 
+from typing import Any
+
 import numpy as np
 
+from riemdask.arguments import is_number, require_count
 from riemdask.errors import InputError
 
 # Eigenvalues of the correlation matrix below this share of the largest are rounding noise.
@@ -10,17 +13,6 @@ _RANK_CUTOFF = 1e-12
 _TIE = 1e-6
 # Variances this close, relative to each other, are equal but for rounding.
 _EQUAL = 1e-10
-
-
-def column_deviations(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Standard deviations (D,), and exactly 0 where a column varies by rounding alone."""
-    if not np.isfinite(variance).all():
-        raise InputError(
-            f"Column {np.argmin(np.isfinite(variance))} (counting from 0) holds values too large "
-            "to square. Rescale it, or remove what stands for missing values."
-        )
-    deviation = np.sqrt(variance)
-    return np.where(deviation > 8 * np.finfo(float).eps * np.abs(mean), deviation, 0.0)
 
 
 def principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,3 +58,18 @@ def _settle_ties(variances: np.ndarray, axes: np.ndarray) -> np.ndarray:
             for tied in np.split(axes, starts)
         ]
     )
+
+
+def require_n_components(n_components: Any, n_features: int) -> None:
+    if n_components is None or (is_number(n_components) and 0 < n_components < 1):
+        return
+    require_count("n_components (unless a share between 0 and 1)", n_components)
+    if n_components > n_features:
+        raise InputError(f"n_components={n_components}, but X has n_features={n_features}.")
+
+
+def count_components(n_components: float, variances: np.ndarray) -> int:
+    """`n_components` itself, or the fewest leading `variances` that hold that share of them all."""
+    if n_components >= 1:
+        return int(n_components)
+    return 1 + int(np.sum(np.cumsum(variances)[:-1] < n_components * variances.sum()))

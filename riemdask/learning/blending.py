@@ -1,14 +1,24 @@
 """From learned tensors to a metric: their scales, shrinkage, and the choice of rho."""
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import brentq
 
+from riemdask.arguments import is_number
+from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
+from riemdask.geometry.tensors import squared_lengths
 
 MEDIAN_WEIGHT = 0.7
 _MOST_ENTRIES = 5_000_000
 # Relative gaps between distances below this are rounding: the centres can't be told apart.
 _SMALLEST_GAP = 1e-9
+
+
+def require_rho(value: Any) -> None:
+    if not (value == "auto" if isinstance(value, str) else is_number(value) and value > 0):
+        raise InputError(f"rho must be 'auto' or a positive number, not {value!r}.")
 
 
 def blend(
@@ -47,9 +57,7 @@ def auto_rho(centers: np.ndarray, tensors: np.ndarray, points: np.ndarray) -> fl
     points = points[:: 1 + len(points) * len(centers) // _MOST_ENTRIES]
     distances = np.empty((len(points), len(centers)))
     for r, (center, tensor) in enumerate(zip(centers, tensors, strict=True)):
-        offsets = points - center
-        stretched = offsets @ tensor if tensor.ndim == 2 else offsets * tensor
-        distances[:, r] = np.einsum("nd,nd->n", stretched, offsets)
+        distances[:, r] = squared_lengths(points - center, tensor)
     distances.sort(axis=1)
     typical = float(np.median(distances)) or 1.0
     gaps = distances - distances[:, :1]

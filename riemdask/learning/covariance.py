@@ -7,12 +7,14 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.utils import check_random_state
 
+from riemdask.arguments import require_choice, require_count, require_share
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import RiemdaskWarning
 from riemdask.geometry.limits import require_metric_size
-from riemdask.learning import arguments
-from riemdask.learning.blending import blend, in_data_units, shrink
-from riemdask.learning.sampling import column_scale, one_thread, require_memory
+from riemdask.learning.blending import blend, in_data_units, require_rho, shrink
+from riemdask.learning.limits import require_memory
+from riemdask.learning.scales import column_scale
+from riemdask.learning.threads import one_thread
 
 _RESTARTS = 3
 
@@ -46,6 +48,8 @@ class LocalCovariance(ChunkedEstimator):
     metric_ : BlendedMetric
     n_samples_used_ : int
     """
+
+    _sign_of_fit = "metric_"
 
     def __init__(
         self,
@@ -87,12 +91,12 @@ class LocalCovariance(ChunkedEstimator):
         return self
 
     def _check_arguments(self) -> None:
-        arguments.require_count("n_centers", self.n_centers)
-        arguments.require_choice("form", self.form, "full", "diagonal")
-        arguments.require_rho(self.rho)
-        arguments.require_share("shrinkage", self.shrinkage, allow_zero=False)
-        arguments.require_choice("standardize", self.standardize, True, False)
-        arguments.require_count("max_samples", self.max_samples, least=self.n_centers)
+        require_count("n_centers", self.n_centers)
+        require_choice("form", self.form, "full", "diagonal")
+        require_rho(self.rho)
+        require_share("shrinkage", self.shrinkage, allow_zero=False)
+        require_choice("standardize", self.standardize, True, False)
+        require_count("max_samples", self.max_samples, least=self.n_centers)
 
     def _check_size(self, n_rows: int, n_features: int) -> None:
         require_metric_size(self.n_centers, n_features, self.form == "full")

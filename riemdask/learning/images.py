@@ -9,38 +9,27 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from riemdask.chunked import Layout, as_samples
+from riemdask.chunked import Layout
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError
 from riemdask.kernels.images.shear import shear_upright
 
 
-def deskew(
-    X: Any, image_shape: Sequence[int] | None = None, *, sample_dim: str | None = None
-) -> Any:
+class Deskewer(OneToOneFeatureMixin, TransformerMixin, ChunkedEstimator):
     """Remove the slant of each image, and move its centre of mass to the middle.
+
+    Images are (n, height, width) or (n, height · width), of intensities on a background of zero.
+    `fit` learns only their shape, and there is no inverse.
 
     Parameters
     ----------
-    X : array, shape (n, height, width) or (n, height · width)
-        Intensities on a background of zero.
     image_shape : (int, int) or None
         Height and width of flattened images that aren't square. A width of -1 is inferred.
     sample_dim : str or None
         The dimension of xarray input along which images lie; by default the first.
-
-    Returns
-    -------
-    Images with the type, shape and labels of X; lazy if X is.
     """
-    samples = as_samples(X, sample_dim=sample_dim)
-    upright = partial(_deskew_rows, _image_shape(samples.layout, image_shape))
-    images = samples.map(upright, name="deskew", width=samples.n_features, offset=True)
-    return samples.wrap(images, samples.layout)
 
-
-class Deskewer(OneToOneFeatureMixin, TransformerMixin, ChunkedEstimator):
-    """`deskew` as a step of a pipeline. It learns only the images' shape, and has no inverse."""
+    _sign_of_fit = "image_shape_"
 
     def __init__(
         self, image_shape: Sequence[int] | None = None, *, sample_dim: str | None = None
@@ -55,7 +44,10 @@ class Deskewer(OneToOneFeatureMixin, TransformerMixin, ChunkedEstimator):
 
     def transform(self, X: Any) -> Any:
         """Upright, centred images with the type, shape and labels of X; lazy if X is."""
-        return deskew(self._fitted_samples(X), self.image_shape_)
+        samples = self._fitted_samples(X)
+        upright = partial(_deskew_rows, self.image_shape_)
+        images = samples.map(upright, name="deskew", width=samples.n_features, offset=True)
+        return samples.wrap(images, samples.layout)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

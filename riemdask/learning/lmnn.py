@@ -8,16 +8,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
+from riemdask.arguments import require_choice, require_count, require_share
 from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.geometry.limits import require_metric_size
-from riemdask.learning import arguments
-from riemdask.learning.blending import blend, in_data_units, level, shrink
+from riemdask.learning.blending import blend, in_data_units, level, require_rho, shrink
 from riemdask.learning.classes import bin_target, encode_labels, sample_classes
+from riemdask.learning.limits import require_memory
 from riemdask.learning.margin.neighbors import nearest_rows
 from riemdask.learning.margin.solver import fit_margins
-from riemdask.learning.sampling import column_scale, one_thread, require_memory
+from riemdask.learning.scales import column_scale
+from riemdask.learning.threads import one_thread
 
 _ROWS_TO_COMPARE_UNITS = 2000
 
@@ -72,6 +74,8 @@ class LocalLMNN(ChunkedEstimator):
         False, with a `ConvergenceWarning`, if `max_iter` came before `tol`.
     """
 
+    _sign_of_fit = "metric_"
+
     def __init__(
         self,
         n_neighbors: int = 3,
@@ -122,17 +126,17 @@ class LocalLMNN(ChunkedEstimator):
         return tags
 
     def _check_arguments(self) -> None:
-        arguments.require_count("n_neighbors", self.n_neighbors)
-        arguments.require_choice("form", self.form, "diagonal", "full")
-        arguments.require_rho(self.rho)
+        require_count("n_neighbors", self.n_neighbors)
+        require_choice("form", self.form, "diagonal", "full")
+        require_rho(self.rho)
         if self.n_bins is not None:
-            arguments.require_count("n_bins", self.n_bins, least=2)
-        arguments.require_share("shrinkage", self.shrinkage, allow_zero=True)
-        arguments.require_choice("standardize", self.standardize, "auto", True, False)
-        arguments.require_choice("shared", self.shared, True, False)
-        arguments.require_count("max_samples", self.max_samples, least=2)
-        arguments.require_count("max_iter", self.max_iter)
-        arguments.require_share("tol", self.tol, allow_zero=False)
+            require_count("n_bins", self.n_bins, least=2)
+        require_share("shrinkage", self.shrinkage, allow_zero=True)
+        require_choice("standardize", self.standardize, "auto", True, False)
+        require_choice("shared", self.shared, True, False)
+        require_count("max_samples", self.max_samples, least=2)
+        require_count("max_iter", self.max_iter)
+        require_share("tol", self.tol, allow_zero=False)
 
     def _fit_classes(self, samples: Samples, y: Any) -> np.ndarray:
         if y is None:

@@ -1,7 +1,6 @@
 """Principal components and standard scores, from moments that are summed over chunks."""
 
 import warnings
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -9,16 +8,15 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
+from riemdask.arguments import require_choice
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.estimator import ChunkedEstimator
-from riemdask.chunked.moments import Moments
+from riemdask.chunked.moments import ColumnMoments, Moments
 from riemdask.errors import InputError, RiemdaskWarning
-from riemdask.learning.arguments import is_number, require_choice, require_count
-from riemdask.learning.axes import column_deviations, principal_axes
-
-MAX_FEATURES = 8192
-# D × D matrices alive at once: partial sums, the correlation matrix and LAPACK's workspace.
-_MATRICES_NEEDED = 10
+from riemdask.geometry.tensors import times
+from riemdask.learning.axes import count_components, principal_axes, require_n_components
+from riemdask.learning.limits import require_covariance_size
+from riemdask.learning.scales import column_deviations
 
 
 class Whitener(TransformerMixin, ChunkedEstimator):
@@ -47,6 +45,8 @@ class Whitener(TransformerMixin, ChunkedEstimator):
     explained_variance_, explained_variance_ratio_ : ndarray, shape (n_components_,)
     n_components_ : int
     """
+
+    _sign_of_fit = "components_"
 
     def __init__(
         self,
@@ -106,19 +106,11 @@ class Whitener(TransformerMixin, ChunkedEstimator):
     def _check_arguments(self, n_features: int) -> None:
         for name in ("whiten", "standardize", "rotate"):
             require_choice(name, getattr(self, name), True, False)
-        wanted = self.n_components
-        if wanted is not None and not self.rotate:
+        if self.rotate:
+            require_n_components(self.n_components, n_features)
+            require_covariance_size(n_features)
+        elif self.n_components is not None:
             raise InputError("n_components needs rotate=True: without it every column is kept.")
-        if wanted is not None and not (is_number(wanted) and 0 < wanted < 1):
-            require_count("n_components (unless a share between 0 and 1)", wanted)
-            if wanted > n_features:
-                raise InputError(f"n_components={wanted}, but X has n_features={n_features}.")
-        if self.rotate and n_features > MAX_FEATURES:
-            needed = _MATRICES_NEEDED * 8 * n_features**2 / 1e9
-            raise InputError(
-                f"X has {n_features:,} features, and the limit for principal components is "
-                f"{MAX_FEATURES:,}: they would need about {needed:,.0f} GB. Use fewer features."
-            )
 
     def _fit_axes(self, samples: Samples) -> None:
         moments = samples.reduce(Moments.of, name="covariance")
@@ -126,7 +118,7 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         varying = self._set_scale(moments.mean, np.diag(covariance), self.standardize)
         factor = varying / self.scale_
         variances, axes = principal_axes(covariance * np.outer(factor, factor))
-        count = self._count_components(variances)
+        count = count_components(self.n_components or max(len(variances), 1), variances)
         missing = max(count - len(variances), 0)
         if missing:
             warnings.warn(
@@ -139,7 +131,7 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         self._set_variances(np.pad(variances[:count], (0, missing)), variances.sum())
 
     def _fit_columns(self, samples: Samples) -> None:
-        moments = samples.reduce(_ColumnMoments.of, name="variance")
+        moments = samples.reduce(ColumnMoments.of, name="variance")
         variance = moments.scatter / max(moments.count - 1, 1)
         varying = self._set_scale(moments.mean, variance, self.standardize or self.whiten)
         variance = varying * variance / self.scale_**2
@@ -158,13 +150,6 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         self.explained_variance_ = kept
         self.explained_variance_ratio_ = kept / (total or 1.0)
 
-    def _count_components(self, variances: np.ndarray) -> int:
-        if self.n_components is None:
-            return max(len(variances), 1)
-        if self.n_components >= 1:
-            return int(self.n_components)
-        return 1 + int(np.sum(np.cumsum(variances)[:-1] < self.n_components * variances.sum()))
-
     def _score_scale(self) -> np.ndarray:
         variance = self.explained_variance_
         return np.sqrt(np.where(self.whiten & (variance > 0), variance, 1.0))
@@ -175,34 +160,9 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         return Layout.along("component", [f"pc{k}" for k in range(self.n_components_)])
 
 
-@dataclass(frozen=True, eq=False)
-class _ColumnMoments:
-    """The diagonal of `Moments`, for tables too wide for a D × D matrix."""
-
-    count: int
-    mean: np.ndarray
-    scatter: np.ndarray
-
-    @classmethod
-    def of(cls, rows: np.ndarray) -> "_ColumnMoments":
-        shifted = rows - rows[0]
-        return cls(len(rows), rows[0] + shifted.mean(axis=0), len(rows) * shifted.var(axis=0))
-
-    def __add__(self, other: "_ColumnMoments") -> "_ColumnMoments":
-        count = self.count + other.count
-        gap = other.mean - self.mean
-        scatter = self.scatter + other.scatter + gap**2 * (self.count * other.count / count)
-        return _ColumnMoments(count, self.mean + gap * (other.count / count), scatter)
-
-
 def _project(mean: np.ndarray, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return _times(rows - mean, matrix)
+    return times(rows - mean, matrix)
 
 
 def _restore(mean: np.ndarray, matrix: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return _times(scores, matrix) + mean
-
-
-def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """The product with a matrix, or with the diagonal of one."""
-    return rows * matrix if matrix.ndim == 1 else rows @ matrix
+    return times(scores, matrix) + mean

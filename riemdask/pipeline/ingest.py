@@ -1,72 +1,28 @@
-"""`riemdask ingest`, and the reading flags and staging that the other commands share with it."""
+"""Copy users' files into a store that every worker can read."""
 
 import contextlib
-import functools
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
+from typing import Any
 
-import click
+import xarray as xr
 
 from riemdask._version import __version__
 from riemdask.errors import InputError
+from riemdask.storage.fingerprints import fingerprint, fingerprint_files
 from riemdask.storage.location import Location, Where
-from riemdask.storage.options import InputOptions, parse_options
-
-# The readers load Dask, xarray and Arrow, which `riemdask --help` must not wait for.
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from riemdask.storage.readers.files import Paths
+from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.dataset import read_input, scheduler_for
+from riemdask.storage.readers.files import Paths, find_files
+from riemdask.storage.stores import is_store, open_store, write_store
+from riemdask.storage.transaction import remove_store, require_replaceable
 
 _WRITING_THREADS = 4
-_METAVARS = {
-    "columns": "COLUMNS",
-    "drop": "COLUMNS",
-    "label": "COLUMN_OR_FILE",
-    "target": "COLUMNS_OR_FILE",
-    "id": "COLUMN",
-    "header": "ROW",
-    "skip_rows": "ROW",
-}
-
-
-def input_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a click command a flag for each reading option; it receives them as `options`."""
-
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> Any:
-        flags = {name: arguments.pop(name) for name in InputOptions.model_fields}
-        given = {
-            name: value
-            for name, value in flags.items()
-            if value not in (None, ()) and value is not False
-        }
-        return command(options=parse_options(given), **arguments)
-
-    for name, field in reversed(InputOptions.model_fields.items()):
-        kind: Any = field.annotation
-        repeats = get_origin(kind) is list
-        settings: dict[str, Any] = {"multiple": repeats, "metavar": _METAVARS.get(name)}
-        if kind is bool:
-            settings = {"is_flag": True}
-        elif int in get_args(kind):
-            settings["type"] = int
-        elif get_origin(kind) is Literal:
-            settings["type"] = click.Choice(get_args(kind))
-        text = f"{field.description}{' Can be repeated.' * repeats}"
-        click.option(f"--{name.replace('_', '-')}", name, help=text, **settings)(with_options)
-    return with_options
 
 
 def ingest(
-    paths: "Paths", store: Where, options: InputOptions | None = None, **attrs: Any
-) -> "xr.Dataset":
+    paths: Paths, store: Where, options: InputOptions | None = None, **attrs: Any
+) -> xr.Dataset:
     """Read any input into a store, which replaces an earlier one only when whole, and open it."""
-    from riemdask.storage.readers.dataset import read_input, scheduler_for
-    from riemdask.storage.readers.files import find_files
-    from riemdask.storage.stores import is_store, open_store, write_store
-    from riemdask.storage.transaction import remove_store, require_replaceable
 
     target = Location.of(store)
     if target.is_file():
@@ -89,16 +45,12 @@ def ingest(
     return open_store(target)
 
 
-def stage_input(paths: "Paths", options: InputOptions, staging: Where) -> tuple["xr.Dataset", str]:
+def stage_input(paths: Paths, options: InputOptions, staging: Where) -> tuple[xr.Dataset, str]:
     """Input that every worker can read, and the fingerprint of its content.
 
     zarr stores are read in place. Files are ingested at `staging`, unless that was done already
     from the same bytes with the same options.
     """
-    from riemdask.storage.fingerprints import fingerprint, fingerprint_files
-    from riemdask.storage.readers.dataset import read_input
-    from riemdask.storage.readers.files import find_files
-    from riemdask.storage.stores import open_store
 
     files = find_files(paths)
     if not any(file.is_file() for file in files):
@@ -115,21 +67,3 @@ def stage_input(paths: "Paths", options: InputOptions, staging: Where) -> tuple[
                 return dataset, fingerprint(dataset)
     dataset = ingest(files, staging, options, origin=origin)
     return dataset, fingerprint(dataset)
-
-
-def describe(dataset: "xr.Dataset") -> str:
-    """What was read, and what was left out."""
-    from riemdask.storage.readers.wording import counted
-
-    rows, features = dataset["X"].shape
-    attrs = dataset.attrs
-    image = attrs.get("image_shape")
-    shape = f" (images of {' × '.join(map(str, image))})" if image else ""
-    roles = {
-        "label": attrs.get("label_name") if "label" in dataset else None,
-        "target": ", ".join(attrs.get("target_names", [])) if "target" in dataset else None,
-        "identifier": attrs.get("id_name") if "sample" in dataset.coords else None,
-    }
-    named = [f"; {role}{f' {name}' * (name != role)}" for role, name in roles.items() if name]
-    first = f"{counted(rows, 'row')} of {counted(features, 'feature')}{shape}{''.join(named)}."
-    return "\n".join([first, *attrs.get("notes", [])])

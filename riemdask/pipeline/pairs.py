@@ -1,19 +1,52 @@
-"""Scatters of the pairs most worth a look, stored with the correlations for the report."""
+"""Correlations as `riemdask correlate` and a run both store them: with scatters, and a summary."""
 
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from riemdask.chunked import as_samples
+from riemdask.correlation import pair_table
 from riemdask.correlation.curves import points_and_curves
 from riemdask.correlation.pairwise import LEVEL, Correlating
-from riemdask.pipeline.commands.correlate_text import UNDERSTATED
 
+# Pearson understates a pair whose information exceeds |r| by more than this.
+UNDERSTATED = 0.1
+_PAIRS_IN_SUMMARY = 10
 _PAIRS = 6
 _MOST_BENT = 3
 _POINTS = 2000
 
 
-def pair_views(job: Correlating, matrices: dict[str, np.ndarray]) -> dict[str, Any]:
+def measure_pairs(job: Correlating) -> tuple[xr.Dataset, list[str]]:
+    """`correlate`'s result, computed, with scatters of a few pairs; and its warnings as text."""
+    ((matrices, notes),) = job.samples.compute(job.outcome())
+    return job.labelled(matrices).assign(_pair_views(job, matrices)), notes
+
+
+def correlation_summary(result: xr.Dataset) -> dict[str, Any]:
+    """The counts, and the strongest of the significant pairs, for summary.json."""
+    table = pair_table(result)
+    significant = table[table["q_value"] < LEVEL]
+    strongest = significant.head(_PAIRS_IN_SUMMARY)
+    return {
+        "n_variables": len({*result["feature"].values, *result["feature_other"].values}),
+        "n_pairs": len(table),
+        "n_significant": len(significant),
+        "n_curves": int((significant["model"] != "linear").sum()),
+        "split": result.attrs["split"],
+        "strongest": strongest.astype(object).where(strongest.notna(), None).to_dict("records"),
+    }
+
+
+def compile_kernels() -> None:
+    """Fill the kernels' cache from here, or every local worker would compile them itself."""
+    x = np.linspace(-1, 1, 100)
+    job = Correlating.of(as_samples(np.column_stack([x, x * x])), None, None, "random", 0)
+    job.samples.compute(job.outcome())
+
+
+def _pair_views(job: Correlating, matrices: dict[str, np.ndarray]) -> dict[str, Any]:
     """Variables for the strongest significant pairs, and those that Pearson most understates."""
     information, q_value, pearson, model = (
         job.selection.of_pairs(matrices[name])

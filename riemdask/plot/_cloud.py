@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -13,6 +12,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 
 from riemdask.chunked import Layout, as_samples
+from riemdask.chunked.columns import two_columns
 from riemdask.errors import InputError
 from riemdask.plot._style import BLUE, PALETTE, colour_bar, legend, literal, remark
 
@@ -60,12 +60,7 @@ class Cloud:
     @classmethod
     def of_vectors(cls, x: Any, y: Any) -> "Cloud":
         """The same for two vectors of shape (n,), which are named after themselves."""
-        first = as_samples(_as_column(x), name="the first vector", allow_nan=True)
-        second = first.align(y, "the second vector")
-        if first.n_features != 1 or second.size != first.n_samples:
-            raise InputError("Expected two vectors, each with one value a row.")
-        other = as_samples(second.reshape(-1, 1), name="the second vector", allow_nan=True)
-        cloud = cls.of(da.hstack([first.data, other.data]), (0, 1))
+        cloud = cls.of(two_columns(x, y), (0, 1))
         return replace(cloud, names=[name_of(x) or "x", name_of(y) or "y"])
 
     def draw(self, ax: Axes, *, colour: Any = BLUE, strength: float = 1.0) -> None:
@@ -119,15 +114,6 @@ def name_axes(ax: Axes, names: Sequence[str]) -> None:
 def name_of(values: Any) -> str:
     named = isinstance(values, pd.Series | xr.DataArray) and values.name is not None
     return str(values.name) if named else ""
-
-
-def _as_column(values: Any) -> Any:
-    """A vector as a table of one column, with its row labels."""
-    if np.ndim(values) != 1:
-        return values
-    if isinstance(values, xr.DataArray):
-        return values.expand_dims("column", axis=1)
-    return values.to_frame() if isinstance(values, pd.Series) else np.reshape(values, (-1, 1))
 
 
 def _is_continuous(labels: np.ndarray) -> bool:

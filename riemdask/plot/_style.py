@@ -10,6 +10,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.patheffects import withStroke
 
+from riemdask.wording import one_line
+
 INK = "#1f2933"
 MUTED = "#7b8794"
 BLUE = "#2a6fb0"
@@ -34,7 +36,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.0, 4.4), **kwargs: Any)
 
 def literal(text: Any, longest: int = _LONGEST_TEXT) -> str:
     """Users' text as one short line, which Matplotlib won't read as mathematics."""
-    line = "".join(c if c.isprintable() else " " for c in str(text))
+    line = one_line(text)
     if len(line) > longest:
         # Long names mostly differ at one end or the other.
         line = f"{line[: longest // 2]}…{line[-(longest // 2 - 1) :]}"

@@ -9,18 +9,19 @@ import dask.array as da
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from riemdask.arguments import require_choice
 from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.moments import Moments
 from riemdask.errors import InputError
 from riemdask.geometry import Metric
-from riemdask.learning.arguments import require_choice
-from riemdask.learning.whitener import MAX_FEATURES
+from riemdask.learning.limits import require_covariance_size
 from riemdask.statistics.frame import COORDINATES, Frame
 from riemdask.statistics.inputs import Targets, Weights, as_point
 from riemdask.statistics.mean import Callback, MeanEstimator, is_flat
-from riemdask.statistics.passes import Passes, joint_moments, reduce_rows
+from riemdask.statistics.passes import Passes
 from riemdask.statistics.solves import DISTANCE, Solver
 from riemdask.statistics.state import MeanState, history_table
+from riemdask.statistics.sums import joint_moments, reduce_rows
 
 _ROUNDING = 1e-14
 _OF_THE_FEATURES = ("layout_", "n_features_in_", "feature_names_in_")
@@ -87,7 +88,7 @@ class TangentEstimator(MeanEstimator):
         """Find the mean, and take the moments from its last pass. `check` gets D, before work."""
         options = self._options()
         samples = self._adopt(X) if isinstance(X, Tangents) else self._fit_samples(X)
-        _require_covariance_size(samples.n_features)
+        require_covariance_size(samples.n_features)
         check(samples.n_features)
         weights = Weights.of(sample_weight, samples)
         targets = Targets.of(y, samples) if with_targets else None
@@ -184,11 +185,3 @@ def times_matrix(matrix: np.ndarray, shift: np.ndarray | float, rows: np.ndarray
 
 def _convert(old: Frame, new: Frame, coordinates: np.ndarray) -> np.ndarray:
     return new.from_logs(old.to_logs(coordinates))
-
-
-def _require_covariance_size(n_features: int) -> None:
-    if n_features > MAX_FEATURES:
-        raise InputError(
-            f"X has {n_features:,} features, and the limit is {MAX_FEATURES:,}: each copy of their "
-            f"covariance would take {8 * n_features**2 / 1e9:,.1f} GB. Select or pool features."
-        )

@@ -1,23 +1,11 @@
 """Leading eigenvectors of a covariance that rounding, and so chunking, has no say in."""
 
-from typing import Any
-
 import numpy as np
 
-from riemdask.errors import InputError
-from riemdask.learning.arguments import is_number, require_count
-from riemdask.learning.axes import orient, principal_axes
+from riemdask.learning.axes import count_components, orient, principal_axes
 
 # Features this close in their share of a subspace are taken in their order.
 _TIED_PIVOT = 1e-6
-
-
-def require_n_components(n_components: Any, n_features: int) -> None:
-    if n_components is None or (is_number(n_components) and 0 < n_components < 1):
-        return
-    require_count("n_components (unless a share between 0 and 1)", n_components)
-    if n_components > n_features:
-        raise InputError(f"n_components={n_components}, but X has n_features={n_features}.")
 
 
 def leading_components(
@@ -35,12 +23,7 @@ def leading_components(
     variances, axes = principal_axes(covariance)
     real = variances > accuracy**2 * variances.sum()
     variances, axes = variances[real], axes[real]
-    if n_components is None:
-        count = len(covariance)
-    elif n_components >= 1:
-        count = int(n_components)
-    else:
-        count = 1 + int(np.sum(np.cumsum(variances)[:-1] < n_components * variances.sum()))
+    count = count_components(n_components or len(covariance), variances)
     missing = count - len(variances)
     if missing > 0:
         rest = _basis_near_features(np.eye(len(covariance)) - axes.T @ axes, missing)

@@ -6,6 +6,7 @@ import numpy as np
 
 from riemdask.geometry import Metric
 from riemdask.geometry.rows import matrix_at
+from riemdask.geometry.tensors import times
 
 COORDINATES = ("normal", "rescaled")
 
@@ -33,14 +34,14 @@ class Frame:
 
     def from_logs(self, logs: np.ndarray) -> np.ndarray:
         """Coordinates (n, D) of tangent vectors (n, D)."""
-        normal = _times(logs, self.root)
+        normal = times(logs, self.root)
         return logs * _norm_ratio(normal, logs) if self.rescaled else normal
 
     def to_logs(self, coordinates: np.ndarray) -> np.ndarray:
         """Tangent vectors (n, D) of coordinates (n, D)."""
         if self.rescaled:
-            return coordinates * _norm_ratio(coordinates, _times(coordinates, self.root))
-        return _times(coordinates, self.inverse_root)
+            return coordinates * _norm_ratio(coordinates, times(coordinates, self.root))
+        return times(coordinates, self.inverse_root)
 
 
 def _roots(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,10 +53,6 @@ def _roots(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     left, _, right = np.linalg.svd(lower)
     rotation = left @ right
     return lower @ rotation.T, rotation @ np.linalg.inv(lower)
-
-
-def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return rows * matrix if matrix.ndim == 1 else rows @ matrix
 
 
 def _norm_ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

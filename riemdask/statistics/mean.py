@@ -8,12 +8,12 @@ from typing import Any, Self
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from riemdask.arguments import require_count
 from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError
 from riemdask.geometry import Metric, euclidean_metric
 from riemdask.geometry.rows import SolveOptions
-from riemdask.learning.arguments import require_count
 from riemdask.statistics.descent import LOOSEST_TOL, descend, first_state
 from riemdask.statistics.inputs import Weights, as_point
 from riemdask.statistics.passes import Passes
@@ -34,20 +34,7 @@ class MeanEstimator(ChunkedEstimator):
     init: Any
     progress: bool | None
 
-    # The attribute that a fit sets last.
     _sign_of_fit = "mean_"
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, self._sign_of_fit)
-
-    def _forget_fit(self) -> None:
-        """A fit that fails must not leave the last one's results beside a new metric."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-
-    def _fit_samples(self, X: Any) -> Samples:
-        self._forget_fit()
-        return super()._fit_samples(X)
 
     def _options(self) -> SolveOptions:
         return SolveOptions(tol=self.tol, search=self.search)

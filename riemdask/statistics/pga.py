@@ -9,11 +9,12 @@ import xarray as xr
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
+from riemdask.arguments import is_number, require_count
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.errors import InputError
-from riemdask.learning.arguments import is_number, require_count
+from riemdask.learning.axes import require_n_components
 from riemdask.statistics.base import TangentEstimator, times_matrix
-from riemdask.statistics.components import leading_components, require_n_components
+from riemdask.statistics.components import leading_components
 from riemdask.statistics.mean import Callback
 from riemdask.statistics.state import MeanState
 

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from riemdask.errors import InputError
-from riemdask.learning.arguments import is_number
+from riemdask.arguments import require_not_negative
+from riemdask.learning.axes import require_n_components
 from riemdask.statistics.base import TangentEstimator, times_matrix
-from riemdask.statistics.components import leading_components, require_n_components
+from riemdask.statistics.components import leading_components
 from riemdask.statistics.mean import Callback
 from riemdask.statistics.state import MeanState
 
@@ -80,8 +80,7 @@ class TangentRegressor(MultiOutputMixin, RegressorMixin, TangentEstimator):
         resume: MeanState | None = None,
     ) -> Self:
         """Fit to targets y, (n,) or (n, T). The other arguments are those of `KarcherMean.fit`."""
-        if not is_number(self.alpha) or self.alpha < 0:
-            raise InputError(f"alpha must be a number of at least 0, not {self.alpha!r}.")
+        require_not_negative("alpha", self.alpha)
         check = partial(require_n_components, self.n_components)
         fitted = self._fit_moments(
             X, y, sample_weight, callback, resume, check=check, with_targets=True

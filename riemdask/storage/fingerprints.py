@@ -1,6 +1,7 @@
 """Hashes of content, never of names, sizes or times, which changed data can keep."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,3 +49,9 @@ def _digest(index: tuple[int, ...], block: np.ndarray) -> str:
     digest = hashlib.sha256(f"{block.dtype.str}{block.shape}".encode())
     digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def digest(*parts: Any) -> str:
+    """A fingerprint of JSON values and configuration sections."""
+    text = json.dumps(parts, sort_keys=True, default=lambda section: section.model_dump())
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

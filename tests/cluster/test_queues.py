@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 from riemdask.errors import ClusterError, InputError
-from riemdask.pipeline.cluster import jobs
 from riemdask.pipeline.cluster.client import open_cluster
 from riemdask.pipeline.config.cluster import ClusterSettings
 from tests.cluster.processes import add_up, is_gone, listening_hosts, wait_until
@@ -50,7 +49,7 @@ def slurm():
 def _quick_polls_in_a_folder_with_a_space(tmp_path, monkeypatch):
     (tmp_path / "my study").mkdir()
     monkeypatch.chdir(tmp_path / "my study")
-    monkeypatch.setattr(jobs, "_QUEUE_POLL_SECONDS", 0.5)
+    monkeypatch.setattr("riemdask.pipeline.cluster.jobs._QUEUE_POLL_SECONDS", 0.5)
 
 
 def queue():

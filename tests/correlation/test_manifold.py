@@ -151,7 +151,7 @@ def test_an_unfinished_fit_is_an_error(arc):
         ({"n_components": 3, "kind": "linear"}, "n_features=2"),
         ({"n_components": 2, "closed": True}, "can be closed"),
         ({"n_basis": 3}, "from 4 to 128"),
-        ({"bend": -1}, "not negative"),
+        ({"bend": -1}, "at least 0"),
         ({"closed": True}, "needs 20 rows"),
     ],
 )

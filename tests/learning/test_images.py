@@ -7,7 +7,11 @@ from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from riemdask.errors import InputError
-from riemdask.learning import Deskewer, deskew
+from riemdask.learning import Deskewer
+
+
+def deskew(images, image_shape=None):
+    return Deskewer(image_shape).fit_transform(images)
 
 
 def moments(image):

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import StandardScaler
 
 from riemdask.errors import InputError, RiemdaskWarning
@@ -114,3 +115,12 @@ def test_bad_arguments(X, arguments, message):
 def test_too_many_features_are_refused_before_any_work(no_compute):
     with no_compute(), pytest.raises(InputError, match=r"50,000 features.*200 GB"):
         Whitener(2).fit(da.zeros((100, 50_000)))
+
+
+def test_a_refit_that_fails_leaves_nothing_of_the_last_fit():
+    X = np.random.default_rng(0).normal(size=(20, 4))
+    whitener = Whitener(3).fit(X)
+    with pytest.raises(InputError, match="n_components=3"):
+        whitener.fit(X[:, :2])
+    with pytest.raises(NotFittedError):
+        whitener.transform(X[:, :2])

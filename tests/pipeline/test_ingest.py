@@ -8,7 +8,9 @@ from click.testing import CliRunner
 
 from riemdask import open_dataset
 from riemdask.errors import InputError
-from riemdask.pipeline.ingest import describe, ingest, input_flags, stage_input
+from riemdask.pipeline.commands.flags import input_flags
+from riemdask.pipeline.commands.input_text import describe
+from riemdask.pipeline.ingest import ingest, stage_input
 from riemdask.storage.options import InputOptions
 from riemdask.storage.stores import write_store
 

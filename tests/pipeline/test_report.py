@@ -11,10 +11,13 @@ import pytest
 import xarray as xr
 from dask.callbacks import Callback
 
-from riemdask.pipeline.commands.correlate import correlation_stage
+from riemdask.chunked import as_samples
+from riemdask.correlation.pairwise import Correlating
+from riemdask.pipeline.pairs import measure_pairs
 from riemdask.pipeline.report.answers import answers
+from riemdask.pipeline.report.numbers import number
 from riemdask.pipeline.report.page import render_report
-from riemdask.pipeline.report.subject import Subject, number
+from riemdask.pipeline.report.subject import Subject
 from riemdask.plot import _cloud
 
 SCRIPT = "<script>alert(1)</script>"
@@ -153,7 +156,7 @@ def test_an_empty_result_claims_nothing():
 def test_correlations_lead_with_the_pairs_that_are_related(related):
     x, y, z = np.random.default_rng(1).uniform(-1, 1, (3, 300))
     table = pd.DataFrame({NAMES[0]: x, NAMES[3]: x**2 + y / 50 if related else y, NAMES[1]: z})
-    result, _ = correlation_stage(xr.DataArray(table, dims=("sample", "feature")))
+    result, _ = measure_pairs(Correlating.of(as_samples(table), None, None, "random", 0))
     page = Page(result.rename(feature="variable", feature_other="variable_other").chunk(), {})
     assert f"{int(related)} of 3 pairs are related" in page.text
     assert ("understates 1 pair" if related else "No pair shows") in page.text

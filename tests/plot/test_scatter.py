@@ -75,7 +75,7 @@ def test_predictions_leave_out_missing_rows_and_share_their_limits(written):
         (lambda: plot.scores(POINTS, components=(0, 1, 2)), "two columns"),
         (lambda: plot.scores(POINTS, [1, 2]), "inconsistent numbers"),
         (lambda: plot.scores(POINTS, POINTS), "one value a row"),
-        (lambda: plot.predictions(POINTS, POINTS), "two vectors"),
+        (lambda: plot.predictions(POINTS, POINTS), "one value for each row"),
     ],
 )
 def test_bad_input_is_refused_before_a_figure_opens(draw, message):

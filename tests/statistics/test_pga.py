@@ -96,7 +96,7 @@ def test_a_share_of_the_variance_chooses_the_count(X):
 
 
 def test_too_many_features_are_refused_with_the_memory():
-    with pytest.raises(rd.InputError, match=r"limit is 8,192.*GB"):
+    with pytest.raises(rd.InputError, match=r"limit .* is 8,192.*GB"):
         rd.PGA().fit(da.zeros((10, 100_000)))
 
 

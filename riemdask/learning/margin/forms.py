@@ -23,11 +23,6 @@ def pair_distances(
     return (_FullDistances if full else _DiagonalDistances)(points, first, second)
 
 
-def times(left: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """`left @ factor`, where one dimension stands for a diagonal matrix."""
-    return left * factor if factor.ndim == 1 else left @ factor
-
-
 def power(tensor: np.ndarray, exponent: float) -> np.ndarray:
     """A power of a positive definite tensor."""
     if tensor.ndim == 1:

@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.pairs import hinge
-from riemdask.learning.margin.forms import log_determinant, pair_distances, times
+from riemdask.learning.margin.forms import log_determinant, pair_distances
 
 
 def prior_weight(n_rows: int) -> float:

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.search import smallest_columns
-from riemdask.learning.margin.forms import times
 
 _BLOCK_ENTRIES = 2**17
 

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
+from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.pairs import hinge
-from riemdask.learning.margin.forms import power, times
+from riemdask.learning.margin.forms import power
 from riemdask.learning.margin.loss import Loss, Problem, prior_weight
 from riemdask.learning.margin.neighbors import find_impostors, target_neighbors
 

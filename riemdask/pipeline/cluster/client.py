@@ -23,6 +23,7 @@ from riemdask.pipeline.cluster.start import (
 )
 from riemdask.pipeline.cluster.watch import Watchdog
 from riemdask.pipeline.config.cluster import ClusterSettings
+from riemdask.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -84,13 +85,8 @@ def open_cluster(settings: ClusterSettings) -> Iterator[Cluster]:
         watchdog = Watchdog(client, settings.patience, pool)
         stack.callback(watchdog.stop)
         count = watchdog.start(needed)
-        logger.info(
-            "Cluster: %s, %d worker%s.%s",
-            settings.kind,
-            count,
-            "" if count == 1 else "s",
-            f" Dashboard: {dashboard}" if dashboard else "",
-        )
+        link = f" Dashboard: {dashboard}" if dashboard else ""
+        logger.info("Cluster: %s, %s.%s", settings.kind, counted(count, "worker"), link)
         try:
             yield Cluster(client, dashboard, settings.kind, watchdog)
         except Exception as error:

@@ -1,7 +1,6 @@
 """Where a run computes: in the driver's threads until there is real work, then on the cluster."""
 
 import logging
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,13 +8,13 @@ from typing import Any, Self
 
 import dask
 import numpy as np
-import psutil
 from distributed import performance_report
 from threadpoolctl import threadpool_limits
 
 from riemdask.geometry import Metric
 from riemdask.geometry.rows import SolveOptions, solve_rows
 from riemdask.pipeline.cluster.client import Cluster, open_cluster
+from riemdask.pipeline.cluster.memory import peak_memory
 from riemdask.pipeline.cluster.progress import stage_progress
 from riemdask.pipeline.config.cluster import ClusterSettings
 from riemdask.storage.location import Location
@@ -78,14 +77,4 @@ class Compute:
 
     def summary(self) -> dict[str, Any]:
         cluster = self._cluster.summary() if self._cluster else {}
-        return {**cluster, "driver_peak_memory": _peak_memory()}
-
-
-def _peak_memory() -> int:
-    """The most resident memory that this process has held, in bytes."""
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        return {**cluster, "driver_peak_memory": peak_memory()}

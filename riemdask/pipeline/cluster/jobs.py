@@ -187,7 +187,7 @@ def _job_class(kind: str) -> Any:
         from dask_jobqueue.slurm import SLURMJob
     except ImportError as error:
         raise MissingExtraError(
-            f"kind = {kind!r} needs {error.name}: install riemdask with its 'jobqueue' extra."
+            f"kind = {kind!r} needs {error.name}: pip install 'riemdask[jobqueue]'"
         ) from error
     job_class: Any = {"slurm": SLURMJob, "pbs": PBSJob}[kind]
     if shutil.which(job_class.submit_command) is None:

@@ -6,16 +6,17 @@ import pkgutil
 from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
-from distributed import Client, Worker
+from distributed import Client
 from distributed.comm import Comm, connect
 from distributed.core import send_recv
 
 from riemdask._version import __version__
 from riemdask.errors import ClusterError
 from riemdask.pipeline.cluster.jobs import JobPool
+from riemdask.pipeline.cluster.memory import peak_memory
+from riemdask.wording import listed
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -160,7 +161,7 @@ class Watchdog:
 
     async def _read_memory(self) -> None:
         with suppress(Exception):  # a reading is never worth a run
-            asked = self._client.run(_peak_memory, workers=sorted(self._present), on_error="ignore")
+            asked = self._client.run(peak_memory, workers=sorted(self._present), on_error="ignore")
             for address, peak in (await asked).items():
                 self._seen[address]["peak_memory"] = peak
 
@@ -209,16 +210,7 @@ def _version_text(version: Any) -> str:
 
 def _require_none(wrong: list[str]) -> None:
     if wrong:
-        more = [f"and {len(wrong) - _MOST_NAMED} more"] if len(wrong) > _MOST_NAMED else []
         raise ClusterError(
-            f"This is riemdask {__version__}, but {'; '.join(wrong[:_MOST_NAMED] + more)}. "
+            f"This is riemdask {__version__}, but {listed(wrong, _MOST_NAMED)}. "
             "Install the same version everywhere."
         )
-
-
-def _peak_memory(dask_worker: Worker) -> int:
-    """The most resident memory that this worker has held, in bytes."""
-    # Linux keeps the exact mark. `getrusage` won't do: a child starts with its parent's.
-    with suppress(OSError, IndexError):
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return int(max(dask_worker.monitor.quantities["memory"]))

@@ -1,4 +1,4 @@
-"""`riemdask correlate`, and the part of it that is also a stage of `riemdask run`."""
+"""`riemdask correlate`: from files to a table of pairs, and to a report."""
 
 import tempfile
 import time
@@ -11,34 +11,33 @@ import xarray as xr
 
 from riemdask.chunked import as_samples
 from riemdask.correlation import pair_table
-from riemdask.correlation.pairwise import LEVEL, Correlating
+from riemdask.correlation.pairwise import Correlating
 from riemdask.errors import InputError
 from riemdask.pipeline.cluster.compute import Compute
 from riemdask.pipeline.commands.correlate_text import describe_pairs
+from riemdask.pipeline.commands.input_text import describe
 from riemdask.pipeline.config.cluster import ClusterSettings
-from riemdask.pipeline.ingest import describe, ingest
-from riemdask.pipeline.pairs import pair_views
+from riemdask.pipeline.ingest import ingest
+from riemdask.pipeline.pairs import compile_kernels, correlation_summary, measure_pairs
 from riemdask.pipeline.report.page import render_report
-from riemdask.pipeline.stages.summary import versions
+from riemdask.pipeline.versions import versions
 from riemdask.storage.export import write_csv
 from riemdask.storage.location import Location, Where
 from riemdask.storage.options import InputOptions
 from riemdask.storage.output.folder import OutputFolder
 from riemdask.storage.output.lock import now
-from riemdask.storage.output.runs import RESULTS, SUMMARY
+from riemdask.storage.output.runs import CORRELATIONS, MODEL, REPORT, RESULTS, SUMMARY
+from riemdask.storage.readers.columns import canonical
 from riemdask.storage.readers.dataset import read_input, scheduler_for
 from riemdask.storage.readers.files import find_files
 from riemdask.storage.stores import is_store, write_store
 from riemdask.storage.transaction import remove_store
 
-_TABLE = "correlations.csv"
-_REPORT = "report.html"
 _STAGED = "staged-input.zarr"
 # Fewer pairs are done before workers would have started.
 _PAIRS_WORTH_A_CLUSTER = 600
 # Larger files go to the workers through a store, not inside the graph.
 _BYTES_HELD = 2**26
-_PAIRS_IN_SUMMARY = 10
 
 
 def correlate_file(
@@ -70,7 +69,7 @@ def correlate_file(
             compile_kernels()
             compute.start_cluster()
         with compute.progress("correlate") if large else nullcontext():
-            result, notes = _finished(job)
+            result, notes = measure_pairs(job)
         workers = compute.summary()
     parts = [describe(data), describe_pairs(result, top), *(f"Note: {note}" for note in notes)]
     if folder is not None:
@@ -95,42 +94,8 @@ def correlate_file(
             },
         }
         _write(folder, result, summary)
-        parts.append(f"All pairs: {folder / _TABLE}\nReport: {folder / _REPORT}")
+        parts.append(f"All pairs: {folder / CORRELATIONS}\nReport: {folder / REPORT}")
     return "\n\n".join(parts)
-
-
-def correlation_stage(
-    X: xr.DataArray, *, target: xr.DataArray | None = None, split: str = "random", seed: int = 0
-) -> tuple[xr.Dataset, list[str]]:
-    """`correlate`'s result, computed, with scatters of a few pairs; and its warnings as text."""
-    return _finished(Correlating.of(as_samples(X, allow_nan=True), None, target, split, seed))
-
-
-def correlation_summary(result: xr.Dataset) -> dict[str, Any]:
-    """The counts, and the strongest of the significant pairs, for summary.json."""
-    table = pair_table(result)
-    significant = table[table["q_value"] < LEVEL]
-    strongest = significant.head(_PAIRS_IN_SUMMARY)
-    return {
-        "n_variables": len({*result["feature"].values, *result["feature_other"].values}),
-        "n_pairs": len(table),
-        "n_significant": len(significant),
-        "n_curves": int((significant["model"] != "linear").sum()),
-        "split": result.attrs["split"],
-        "strongest": strongest.astype(object).where(strongest.notna(), None).to_dict("records"),
-    }
-
-
-def compile_kernels() -> None:
-    """Fill the kernels' cache from here, or every local worker would compile them itself."""
-    x = np.linspace(-1, 1, 100)
-    job = Correlating.of(as_samples(np.column_stack([x, x * x])), None, None, "random", 0)
-    job.samples.compute(job.outcome())
-
-
-def _finished(job: Correlating) -> tuple[xr.Dataset, list[str]]:
-    ((matrices, notes),) = job.samples.compute(job.outcome())
-    return job.labelled(matrices).assign(pair_views(job, matrices)), notes
 
 
 @contextmanager
@@ -168,19 +133,17 @@ def _column(name: str, labels: np.ndarray) -> Any:
     """The label that a typed name means: itself, or one that differs only in case or spaces."""
     if name in labels.tolist():
         return name
-    alike = [x for x in labels.tolist() if str(x).strip().casefold() == name.strip().casefold()]
+    alike = [x for x in labels.tolist() if canonical(str(x)) == canonical(name)]
     return alike[0] if len(alike) == 1 else name
 
 
 def _usable_folder(output: Where) -> Location:
     """Refuse, before any work, a folder in which another program's files would be overwritten."""
     folder = Location.of(output)
-    present = set() if folder.is_file() else set(folder.children())
-    if folder.is_file() or present & {"zarr.json", ".zgroup"}:
-        raise InputError(f"The output {folder} is a file or a store; name a folder.")
-    taken = sorted(present & {"runs", "attempts", "model.zarr"})
+    present = OutputFolder(folder).entries()
+    taken = sorted(present & {"runs", "attempts", MODEL})
     if not is_store(folder / RESULTS):
-        taken += sorted(present & {SUMMARY, _REPORT, _TABLE})
+        taken += sorted(present & {SUMMARY, REPORT, CORRELATIONS})
     if taken:
         raise InputError(
             f"{folder / taken[0]} is in the way, and `riemdask correlate` didn't write it. "
@@ -194,6 +157,6 @@ def _write(folder: Location, result: xr.Dataset, summary: dict[str, Any]) -> Non
     report = render_report(result, summary)
     (folder / SUMMARY).remove()
     write_store(result, folder / RESULTS, "result")
-    write_csv(pair_table(result), folder / _TABLE)
-    (folder / _REPORT).write(report.encode(errors="replace"))
+    write_csv(pair_table(result), folder / CORRELATIONS)
+    (folder / REPORT).write(report.encode(errors="replace"))
     OutputFolder(folder).write(SUMMARY, summary)

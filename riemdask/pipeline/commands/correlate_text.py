@@ -5,12 +5,12 @@ import xarray as xr
 
 from riemdask.correlation import pair_table
 from riemdask.correlation.pairwise import LEVEL
+from riemdask.pipeline.pairs import UNDERSTATED
+from riemdask.wording import counted, one_line
 
 _HEADS = ("column", "other", "information", "p", "q", "Pearson", "Riemann-P.", "model", "rows")
 _LEFT_ALIGNED = (0, 1, 7)
 _MOST_BENT = 5
-# A curve is listed apart if its information exceeds |Pearson| by this much.
-UNDERSTATED = 0.1
 _LEAST_P_SHOWN = 1e-99
 _LEGEND = (
     "information: 0 for unrelated columns, 1 for an exact line or curve, |r| if Gaussian.\n"
@@ -26,7 +26,7 @@ def describe_pairs(result: xr.Dataset, top: int) -> str:
     count, significant = len(table), table["q_value"] < LEVEL
     curved = significant & (table["model"] != "linear")
     verdict = (
-        f"{significant.sum():,} of {count:,} pair{'s' * (count > 1)} tested "
+        f"{significant.sum():,} of {counted(count, 'pair')} tested "
         f"show{'s' * int(significant.sum() == 1)} dependence (q < {LEVEL})"
         f"{f', {curved.sum():,} of them along a curve' if curved.any() else ''}."
     )
@@ -50,8 +50,8 @@ def describe_pairs(result: xr.Dataset, top: int) -> str:
 def _cells(table: pd.DataFrame) -> list[list[str]]:
     return [
         [
-            _plain(row.feature),
-            _plain(row.feature_other),
+            one_line(row.feature),
+            one_line(row.feature_other),
             f"{row.information:.3f}",
             _chance(row.p_value),
             _chance(row.q_value),
@@ -82,8 +82,3 @@ def _chance(p: float) -> str:
     if p < _LEAST_P_SHOWN:
         return f"<{_LEAST_P_SHOWN:.0e}"
     return f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
-
-
-def _plain(name: object) -> str:
-    """A name on one line, with nothing that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(name))

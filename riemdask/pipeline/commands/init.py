@@ -10,14 +10,14 @@ import xarray as xr
 
 from riemdask.errors import InputError
 from riemdask.pipeline.commands.init_text import Survey, render
+from riemdask.pipeline.commands.input_text import describe
 from riemdask.pipeline.config.file import parse_config
-from riemdask.pipeline.ingest import describe
 from riemdask.storage.location import Location, Where
 from riemdask.storage.options import InputOptions
 from riemdask.storage.readers.columns import canonical, looks_like_identifier
 from riemdask.storage.readers.dataset import read_input
 from riemdask.storage.readers.files import Paths, find_files
-from riemdask.storage.readers.wording import listed
+from riemdask.wording import listed
 
 _SURVEYED_CELLS = 2_000_000
 _MOST_CLASSES = 20

@@ -5,6 +5,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+from riemdask.wording import one_line
+
 _FEWEST_ROWS_TO_SPLIT = 50
 _MOST_FEATURES_UNREDUCED = 200
 _REDUCED_FEATURES = 50
@@ -129,5 +131,4 @@ def _toml(value: Any) -> str:
 
 def _comments(paragraphs: list[str]) -> list[str]:
     """Users' names come up here, and no character of theirs may end the comment."""
-    printable = ("".join(c if c.isprintable() else " " for c in text) for text in paragraphs)
-    return [f"# {line}" for text in printable for line in textwrap.wrap(text, 96)]
+    return [f"# {line}" for text in paragraphs for line in textwrap.wrap(one_line(text), 96)]

@@ -13,13 +13,22 @@ from riemdask.pipeline.cluster.compute import Compute
 from riemdask.pipeline.commands.exits import describe_failure
 from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.report.page import render_report
-from riemdask.pipeline.stages import evaluation
 from riemdask.pipeline.stages.dependence import Correlations, correlations_stage
 from riemdask.pipeline.stages.modelling import Modelled, obtain_model
-from riemdask.pipeline.stages.results import export_results, model_results, row_results
-from riemdask.pipeline.stages.rows import Rows, read_rows, require_unchanged
-from riemdask.pipeline.stages.runner import Stage, Stages, code_version, digest
-from riemdask.pipeline.stages.summary import describe_input, describe_model, versions
+from riemdask.pipeline.stages.neighbors import neighbors_stage
+from riemdask.pipeline.stages.reading import read_rows, require_unchanged
+from riemdask.pipeline.stages.regression import held_out_parts, regression_stage
+from riemdask.pipeline.stages.results import (
+    error_results,
+    export_results,
+    model_results,
+    row_results,
+)
+from riemdask.pipeline.stages.rows import Rows
+from riemdask.pipeline.stages.runner import Stage, Stages
+from riemdask.pipeline.stages.summary import describe_input, describe_model
+from riemdask.pipeline.versions import code_version, versions
+from riemdask.storage.fingerprints import digest
 from riemdask.storage.location import Location
 from riemdask.storage.output import runs
 from riemdask.storage.output.checkpoints import StageStore
@@ -78,7 +87,7 @@ def run(config: RunConfig) -> Finished:
 def _work(config: RunConfig, folder: OutputFolder, attempt: Attempt, started: float) -> Finished:
     previous = runs.latest_summary(folder)
     own = folder / runs.run_folder(attempt.number)
-    performance = own / "performance.html" if config.output.performance_report else None
+    performance = own / runs.PERFORMANCE if config.output.performance_report else None
     with Compute(config.cluster, performance) as compute:
         stages = Stages(folder, attempt, compute)
         found = _find(config, stages, previous)
@@ -106,8 +115,8 @@ def _find(config: RunConfig, stages: Stages, previous: Record | None) -> _Findin
     return _Findings(
         rows,
         modelled,
-        evaluation.regression_stage(config, outcome, stages, modelled.fitted),
-        evaluation.neighbors_stage(config, outcome, stages),
+        regression_stage(config, outcome, stages, modelled.fitted),
+        neighbors_stage(config, outcome, stages),
         correlations_stage(config, rows, outcome, stages),
     )
 
@@ -119,12 +128,12 @@ def _write(
     own = stages.folder / runs.run_folder(stages.attempt.number)
     rows, modelled, correlations = found.rows, found.modelled, found.correlations
     outcome = modelled.outcome
-    held_out = evaluation.held_out_parts(config, outcome.mapped)
+    held_out = held_out_parts(config, outcome.mapped)
     with stages.step("scores"):
         parts = [
             row_results(outcome, rows, held_out),
             model_results(outcome, rows, stages, modelled.fitted),
-            evaluation.as_variables(found.regression, found.neighbors),
+            error_results(found.regression, found.neighbors),
             *([correlations.variables] if correlations else []),
         ]
         merged = xr.merge(parts, join="exact", compat="equals", combine_attrs="override")
@@ -160,14 +169,13 @@ def _write(
         }
 
     with stages.step("report"):
-        (own / "report.html").write(render_report(results, summary()).encode(errors="replace"))
+        (own / runs.REPORT).write(render_report(results, summary()).encode(errors="replace"))
     return summary()
 
 
 def _require_inputs(config: RunConfig) -> None:
     """A mistyped path shouldn't leave an output folder behind."""
-    paths = [*config.input.path, *((config.test and config.test.path) or [])]
-    for path in (*paths, config.model.path, config.metric.path):
+    for path in (*config.source_paths, config.model.path, config.metric.path):
         if path and not glob.has_magic(path) and not Location.of(path).exists():
             raise InputError(f"{path} does not exist.")
 

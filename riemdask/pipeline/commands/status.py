@@ -39,7 +39,7 @@ class Status:
         if not self.summaries:
             return "\n".join([*lines, "There are no results yet."])
         newest = self.summaries[-1]
-        report = self.folder / newest["files"]["report.html"]
+        report = self.folder / newest["files"][runs.REPORT]
         lines.append(f"Results: run {newest['run']}, finished {newest['finished']}: {report}")
         if earlier := [str(summary["run"]) for summary in self.summaries[:-1]]:
             lines.append(f"Earlier runs that are kept: {', '.join(earlier)}.")

@@ -160,6 +160,11 @@ class RunConfig(Section):
             raise ValueError("[neighbors] needs held-out rows: add [test] with fraction or path")
         return self
 
+    @property
+    def source_paths(self) -> list[str]:
+        """Of the input, and of any held-out input."""
+        return [*self.input.path, *((self.test and self.test.path) or [])]
+
     def settings(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values."""
         hidden: dict[str, Any] = dict.fromkeys(_FITTING_SECTIONS if self.model.path else (), True)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from riemdask.correlation.pairwise import LEVEL
-from riemdask.pipeline.report.subject import Subject, counted, fixed, number
+from riemdask.pipeline.pairs import UNDERSTATED
+from riemdask.pipeline.report.numbers import fixed, number
+from riemdask.pipeline.report.subject import Subject
+from riemdask.wording import counted
 
 _MOST_TARGETS = 3
 _MOST_OF_IT = 0.9
-# How far the information correlation must pass |Pearson| for a pair to count as non-linear.
-_CURVED_GAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ def _dependence(subject: Subject) -> Iterator[Answer]:
             f"(Pearson {fixed(top['pearson'])})."
         )
         gap = related["information"] - related["pearson"].abs()
-        if curved := int((gap > _CURVED_GAP).sum()):
+        if curved := int((gap > UNDERSTATED).sum()):
             sentence += (
                 f" Pearson's correlation understates {counted(curved, 'pair')} "
-                f"by more than {_CURVED_GAP}."
+                f"by more than {UNDERSTATED}."
             )
     yield Answer(figure, "pairs are related", sentence)

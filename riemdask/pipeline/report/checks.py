@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from riemdask.correlation.pairwise import LEVEL
-from riemdask.pipeline.report.subject import Subject, counted, fixed, number
+from riemdask.pipeline.report.numbers import fixed, number
+from riemdask.pipeline.report.subject import Subject
+from riemdask.wording import counted
 
 Level = Literal["failed", "caution", "passed", "note"]
 

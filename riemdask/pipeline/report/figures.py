@@ -14,7 +14,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from riemdask import plot
-from riemdask.pipeline.report.subject import Subject, fixed
+from riemdask.pipeline.report.numbers import fixed
+from riemdask.pipeline.report.subject import Subject
 from riemdask.plot._cloud import Cloud
 from riemdask.plot.correlation import draw_pair
 

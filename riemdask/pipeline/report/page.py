@@ -11,7 +11,8 @@ from riemdask._version import __version__
 from riemdask.pipeline.report import figures, tables
 from riemdask.pipeline.report.answers import answers
 from riemdask.pipeline.report.checks import checks, verdict
-from riemdask.pipeline.report.subject import Subject, counted
+from riemdask.pipeline.report.subject import Subject
+from riemdask.wording import counted
 
 
 def render_report(results: xr.Dataset, summary: dict[str, Any]) -> str:

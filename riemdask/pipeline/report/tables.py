@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from riemdask.correlation.pairwise import LEVEL
-from riemdask.pipeline.report.subject import Subject, counted, duration, fixed, number
+from riemdask.pipeline.report.numbers import duration, fixed, number
+from riemdask.pipeline.report.subject import Subject
+from riemdask.wording import counted, listed
 
 _MOST_PAIRS = 25
 _MOST_WORKERS = 8
@@ -126,8 +128,7 @@ def settings(subject: Subject) -> list[tuple[str, list[tuple[str, str]]]]:
     sections = {"general": {k: v for k, v in given.items() if not isinstance(v, dict)}}
     sections |= {name: keys for name, keys in given.items() if isinstance(keys, dict)}
     sections["fitted metric"] = subject.part("metric")
-    listed = [(name, list(_entries(keys))) for name, keys in sections.items()]
-    return [(name, entries) for name, entries in listed if entries]
+    return [(name, entries) for name, keys in sections.items() if (entries := [*_entries(keys)])]
 
 
 def timings(subject: Subject) -> list[Table]:
@@ -162,16 +163,16 @@ def _entries(keys: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]
         if isinstance(value, dict):
             yield from _entries(value, f"{prefix}{key}.")
         elif isinstance(value, list | tuple):
-            shown = [
-                json.dumps(item, ensure_ascii=False, default=str) for item in value[:_MOST_ITEMS]
-            ]
-            more = [f"and {len(value) - len(shown):,} more"] if len(shown) < len(value) else []
-            if shown:
-                yield prefix + key, ", ".join(shown + more)
+            if value:
+                yield prefix + key, listed(map(_typed, value), _MOST_ITEMS)
         elif isinstance(value, float):
             yield prefix + key, f"{value:g}"
         elif value is not None:
-            yield prefix + key, json.dumps(value, ensure_ascii=False, default=str)
+            yield prefix + key, _typed(value)
+
+
+def _typed(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _gigabytes(size: int | None) -> str:

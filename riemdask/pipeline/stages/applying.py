@@ -8,10 +8,12 @@ from riemdask.errors import InputError
 from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.stages.mapping import Outcome, features_stage, logs_stage
 from riemdask.pipeline.stages.model import Model
-from riemdask.pipeline.stages.plan import describe_metric
 from riemdask.pipeline.stages.rows import Part, Rows, select_features
 from riemdask.pipeline.stages.runner import Stages
+from riemdask.pipeline.stages.summary import describe_metric
 from riemdask.statistics import TangentSpace
+from riemdask.storage.readers.columns import canonical
+from riemdask.wording import listed
 
 
 def apply_model(
@@ -44,13 +46,13 @@ def _for_model(part: Part, model: Model, stages: Stages) -> Part:
     X = select_features(data["X"], layout.names, "For the model, the input")
     layout.require_same(as_samples(X).layout, "the model", "The input")
     if X.sizes["feature"] < data.sizes["feature"]:
-        used = {name.casefold() for name in X["feature"].values}
-        unused = [name for name in data["feature"].values if name.casefold() not in used]
-        stages.warn(f"The model doesn't use these columns: {', '.join(unused)}.")
+        used = set(map(canonical, X["feature"].values))
+        unused = [name for name in data["feature"].values if canonical(str(name)) not in used]
+        stages.warn(f"The model doesn't use these columns: {listed(unused)}.")
     if "target" in data and model.regressor is not None:
         given, predicted = data["output"].values.tolist(), model.target_names
         if len(given) != len(predicted):
             raise InputError(f"input.target is {given}, but the model predicts {predicted}.")
-        if [name.casefold() for name in given] != [name.casefold() for name in predicted]:
+        if list(map(canonical, given)) != list(map(canonical, predicted)):
             stages.warn(f"The model predicts {predicted}, and is judged against {given}.")
     return replace(part, data=data.drop_dims("feature").assign(X=X))

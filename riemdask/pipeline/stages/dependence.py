@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from riemdask.chunked import as_samples
 from riemdask.correlation import pair_table
 from riemdask.correlation.limits import require_pair_count
+from riemdask.correlation.pairwise import Correlating
 from riemdask.errors import InputError
-from riemdask.pipeline.commands.correlate import (
-    compile_kernels,
-    correlation_stage,
-    correlation_summary,
-)
 from riemdask.pipeline.config.sections import RunConfig
+from riemdask.pipeline.pairs import compile_kernels, correlation_summary, measure_pairs
 from riemdask.pipeline.stages.mapping import Outcome
 from riemdask.pipeline.stages.rows import Rows, select_features
 from riemdask.pipeline.stages.runner import Stage, Stages
 from riemdask.storage.export import write_csv
 from riemdask.storage.location import Location
+from riemdask.storage.output.runs import CORRELATIONS
 from riemdask.storage.stores import open_store, write_store
 
 _STORE = "correlations.zarr"
@@ -40,7 +39,7 @@ class Correlations:
         return {"on": self.on, **correlation_summary(self.result)}
 
     def export(self, folder: Location) -> None:
-        write_csv(pair_table(self.result), folder / "correlations.csv")
+        write_csv(pair_table(self.result), folder / CORRELATIONS)
 
 
 def check_correlate(config: RunConfig, rows: Rows, n_components: int) -> None:
@@ -77,8 +76,9 @@ def correlations_stage(
             target = xr.DataArray(values, dims="sample", name=rows.train.data["output"].item())
         if config.cluster.kind == "local":
             compile_kernels()
-        result, notes = correlation_stage(
-            table, target=target, split=section.split, seed=config.seed
+        samples = as_samples(table, allow_nan=True)
+        result, notes = measure_pairs(
+            Correlating.of(samples, None, target, section.split, config.seed)
         )
         for note in notes:
             stages.warn(note)

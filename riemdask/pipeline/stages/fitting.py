@@ -24,10 +24,12 @@ from riemdask.pipeline.stages.mapping import (
     store_rows,
 )
 from riemdask.pipeline.stages.model import Model, Preparation, linear_steps, prepare, restore
-from riemdask.pipeline.stages.plan import Plan, describe_metric
+from riemdask.pipeline.stages.plan import Plan
 from riemdask.pipeline.stages.rows import Part, Rows
-from riemdask.pipeline.stages.runner import Stage, Stages, digest
+from riemdask.pipeline.stages.runner import Stage, Stages
+from riemdask.pipeline.stages.summary import describe_metric
 from riemdask.statistics import PGA, MeanState, TangentRegressor, TangentSpace
+from riemdask.storage.fingerprints import digest
 
 logger = logging.getLogger(__name__)
 

@@ -11,16 +11,17 @@ from riemdask.chunked import Layout
 from riemdask.errors import InputError
 from riemdask.learning import Deskewer, Whitener
 from riemdask.models import load, save
-from riemdask.pipeline.stages.runner import digest
 from riemdask.statistics import PGA, TangentRegressor
-from riemdask.storage.fingerprints import fingerprint
+from riemdask.storage.fingerprints import digest, fingerprint
 from riemdask.storage.location import Location, Where
 from riemdask.storage.output.folder import OutputFolder
-from riemdask.storage.output.runs import finished_runs, run_folder
+from riemdask.storage.output.runs import (
+    MODEL,
+    REGRESSOR,
+    finished_runs,
+    run_folder,
+)
 from riemdask.storage.stores import open_store
-
-MODEL = "model.zarr"
-REGRESSOR = "regressor.zarr"
 
 Preparation = list[Deskewer | Whitener]
 

@@ -7,13 +7,15 @@ from typing import Any, Literal
 from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.stages.applying import apply_model
 from riemdask.pipeline.stages.dependence import check_correlate
-from riemdask.pipeline.stages.evaluation import check_neighbors
 from riemdask.pipeline.stages.fitting import fit_model
 from riemdask.pipeline.stages.mapping import Outcome
 from riemdask.pipeline.stages.model import Model, model_fingerprint, model_stores
+from riemdask.pipeline.stages.neighbors import check_neighbors
 from riemdask.pipeline.stages.plan import make_plan
 from riemdask.pipeline.stages.rows import Rows
-from riemdask.pipeline.stages.runner import Stages, code_version, digest
+from riemdask.pipeline.stages.runner import Stages
+from riemdask.pipeline.versions import code_version
+from riemdask.storage.fingerprints import digest
 from riemdask.storage.location import Location
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import run_folder

@@ -8,13 +8,13 @@ import dask.array as da
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from riemdask.chunked.blocks import merge_tree
 from riemdask.errors import InputError
 
 # Every held-out row meets every training row, so the work is quadratic.
 MOST_COMPARISONS = 10**13
 _TRAIN_ROWS = 16_384
 _TEST_ROWS = 4_096
-_FAN_IN = 8
 # Beyond this dimension a tree prunes too little to beat a matrix product.
 _TREE_DIMENSIONS = 6
 
@@ -47,10 +47,8 @@ def neighbor_errors(
     merge = dask.delayed(partial(_merge, n_neighbors), name="nearest", pure=False)
     mistakes = []
     for queries, truth in _blocks(scores[1], labels[1], _TEST_ROWS):
-        found = [search(queries, *block) for block in train]
-        while len(found) > 1:
-            found = [merge(*found[at : at + _FAN_IN]) for at in range(0, len(found), _FAN_IN)]
-        mistakes.append(dask.delayed(_count_mistakes)(found[0], truth))
+        nearest = merge_tree(merge, [search(queries, *block) for block in train])
+        mistakes.append(dask.delayed(_count_mistakes)(nearest, truth))
     return (reduce(np.add, dask.compute(*mistakes)) / len(scores[1])).tolist()
 
 

@@ -1,7 +1,6 @@
 """What the settings mean for this input. What can be refused before any work is refused here."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
@@ -62,21 +61,6 @@ def make_plan(config: RunConfig, rows: Rows) -> Plan:
         setting = "metric.n_bins" if section.n_bins else 'metric.kind = "lmnn"'
         raise InputError(f'{setting} needs {needed}. Without one, use kind = "covariance".')
     return Plan(preparation, kind, LocalLMNN(**{"n_bins": _DEFAULT_BINS, **shared}), "target")
-
-
-def describe_metric(kind: str, metric: Any, learner: Any = None) -> dict[str, Any]:
-    if kind == "euclidean":
-        return {"kind": kind, "form": None, "n_centers": None, "rho": None}
-    facts = {
-        "kind": kind,
-        "form": "full" if metric.tensors.ndim == 3 else "diagonal",
-        "n_centers": len(metric.tensors),
-        "rho": metric.rho,
-    }
-    for name in ("n_samples_used", "converged", "n_iter"):
-        if hasattr(learner, f"{name}_"):
-            facts[name] = getattr(learner, f"{name}_")
-    return facts
 
 
 def _preparation(config: RunConfig, rows: Rows) -> Preparation:

@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from riemdask.errors import SolverError
+from riemdask.pipeline.stages.baseline import METHODS
 from riemdask.pipeline.stages.mapping import Outcome
 from riemdask.pipeline.stages.model import Model, restore
 from riemdask.pipeline.stages.rows import Rows
-from riemdask.pipeline.stages.runner import Stages
+from riemdask.pipeline.stages.runner import Stage, Stages
 from riemdask.storage.export import export_table
 from riemdask.storage.location import Location
 
@@ -72,6 +73,23 @@ def model_results(outcome: Outcome, rows: Rows, stages: Stages, fitted: bool) ->
     if "input_feature" in results.dims:
         results["input_std"] = ("input_feature", outcome.mapped[0].part.data["X"].data.std(axis=0))
     return results
+
+
+def error_results(regression: Stage | None, neighbors: Stage | None) -> xr.Dataset:
+    """The errors against dimension, as they appear in the results."""
+    found = xr.Dataset()
+    if regression is not None and "rmse" in regression.facts:
+        rmse = np.array(regression.facts["rmse"])
+        found["regression_rmse"] = (("projection", "regression_dimension", "output"), rmse)
+        found["regression_dimension"] = np.arange(1, rmse.shape[1] + 1)
+    if neighbors is not None:
+        study = neighbors.facts["neighbors"]
+        found["neighbor_error"] = (
+            ("projection", "dimension"),
+            [study["error"][m] for m in METHODS],
+        )
+        found["dimension"] = study["dimensions"]
+    return found.assign_coords(projection=np.array(METHODS, object)) if found else found
 
 
 def export_results(results: xr.Dataset, folder: Location, forms: Sequence[str]) -> None:

@@ -1,22 +1,19 @@
 """Runs a stage unless an earlier run has finished one with the same fingerprint."""
 
-import hashlib
-import json
 import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-import riemdask
 from riemdask.errors import RiemdaskWarning
 from riemdask.pipeline.cluster.compute import Compute
+from riemdask.pipeline.versions import code_version
+from riemdask.storage.fingerprints import digest
 from riemdask.storage.location import Location
 from riemdask.storage.output.checkpoints import FinishedStage, StageStore
 from riemdask.storage.output.folder import OutputFolder, Record
@@ -130,18 +127,3 @@ class Stages:
             self.warn(str(message))
         else:
             logger.debug("%s: %s", category.__name__, message)
-
-
-def digest(*parts: Any) -> str:
-    """A fingerprint of JSON values and configuration sections."""
-    text = json.dumps(parts, sort_keys=True, default=lambda section: section.model_dump())
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-@cache
-def code_version() -> str:
-    """A hash of the package's source, since installs from git can differ under one version."""
-    sources = sorted(Path(riemdask.__file__).parent.rglob("*.py"))
-    return digest(
-        riemdask.__version__, [hashlib.sha256(file.read_bytes()).hexdigest() for file in sources]
-    )

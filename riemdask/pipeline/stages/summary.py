@@ -1,15 +1,10 @@
 """summary.json: what a run found, how far to trust it, and what it took."""
 
-import platform
-from importlib.metadata import version
 from typing import Any
 
-from riemdask._version import __version__
 from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.stages.mapping import Outcome
 from riemdask.pipeline.stages.rows import Rows
-
-_PACKAGES = ("numpy", "scipy", "numba", "dask", "distributed", "xarray", "zarr", "scikit-learn")
 
 
 def describe_input(
@@ -49,32 +44,16 @@ def describe_model(outcome: Outcome) -> dict[str, Any]:
     return {**outcome.facts, "geodesics": geodesics, "pga": components}
 
 
-def versions() -> dict[str, str]:
-    ours = {"riemdask": __version__, "python": platform.python_version()}
-    return ours | {package: version(package) for package in _PACKAGES}
-
-
-def headlines(summary: dict[str, Any]) -> list[str]:
-    """The few lines that a terminal shows of a finished run."""
-    source, geodesics = summary["input"], summary["geodesics"]
-    held_out = f", {source['n_test']:,} of them held out" if source["n_test"] else ""
-    lines = [f"{source['n_samples']:,} rows of {source['n_features']:,} features{held_out}."]
-    if mean := summary["mean"]:
-        lines.append(f"Mean: residual {mean['residual']:.1e} at iteration {mean['iterations']}.")
-    lines.append(
-        f"Geodesics: all {geodesics['count']:,} converged; "
-        f"worst estimated error {geodesics['worst_error']:.1e}."
-    )
-    if pga := summary["pga"]:
-        share = sum(pga["explained_variance_ratio"])
-        lines.append(f"PGA: {share:.1%} of the variance in {pga['n_components']} component(s).")
-    for fit in summary["regression"] or []:
-        errors, side = (fit["test"], "held-out") if fit["test"] else (fit["train"], "training")
-        r2 = "" if errors["r2"] is None else f", R² {errors['r2']:.3f}"
-        lines.append(f"Regression of {fit['target']}: RMSE {errors['rmse']:.4g}{r2} ({side} rows).")
-    if study := summary["neighbors"]:
-        rates = ", ".join(f"{method} {rates[-1]:.1%}" for method, rates in study["error"].items())
-        lines.append(
-            f"{study['n_neighbors']}-NN error in {study['dimensions'][-1]} dimension(s): {rates}."
-        )
-    return lines
+def describe_metric(kind: str, metric: Any, learner: Any = None) -> dict[str, Any]:
+    if kind == "euclidean":
+        return {"kind": kind, "form": None, "n_centers": None, "rho": None}
+    facts = {
+        "kind": kind,
+        "form": "full" if metric.tensors.ndim == 3 else "diagonal",
+        "n_centers": len(metric.tensors),
+        "rho": metric.rho,
+    }
+    for name in ("n_samples_used", "converged", "n_iter"):
+        if hasattr(learner, f"{name}_"):
+            facts[name] = getattr(learner, f"{name}_")
+    return facts

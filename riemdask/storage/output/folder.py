@@ -5,7 +5,7 @@ import os
 import shutil
 from typing import Any
 
-from riemdask.errors import StoreError
+from riemdask.errors import InputError, StoreError
 from riemdask.storage.location import Location, Where
 
 FORMAT_VERSION = 1
@@ -21,6 +21,15 @@ class OutputFolder:
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
+
+    def entries(self) -> set[str]:
+        """The names in the folder, if it is one that may be written to."""
+        if self.location.is_file():
+            raise InputError(f"The output {self.location} is a file; name a folder.")
+        present = set(self.location.children())
+        if present & {"zarr.json", ".zgroup"}:
+            raise InputError(f"The output {self.location} is a zarr store; name a folder.")
+        return present
 
     def numbers(self, folder: str) -> list[int]:
         """The numbered entries of `folder`, such as 000007 or 000007.json, in ascending order."""

@@ -14,11 +14,16 @@ from riemdask.storage.stores import open_store
 
 SUMMARY = "summary.json"
 RESULTS = "results.zarr"
+MODEL = "model.zarr"
+REGRESSOR = "regressor.zarr"
+REPORT = "report.html"
+PERFORMANCE = "performance.html"
+CORRELATIONS = "correlations.csv"
 _COPIED = (
-    "report.html",
-    "performance.html",
+    REPORT,
+    PERFORMANCE,
     *(f"{table}.{form}" for table in ("scores", "predictions") for form in ("csv", "parquet")),
-    "correlations.csv",
+    CORRELATIONS,
     SUMMARY,
 )
 
@@ -74,12 +79,7 @@ def latest_summary(folder: OutputFolder) -> Record | None:
 
 def require_usable(folder: OutputFolder) -> None:
     """Refuse a folder in which a run would overwrite or prune somebody else's files."""
-    if folder.location.is_file():
-        raise InputError(f"The output {folder.location} is a file; name a folder.")
-    present = set(folder.location.children())
-    if "zarr.json" in present or ".zgroup" in present:
-        raise InputError(f"The output {folder.location} is a zarr store; name a folder.")
-    taken = sorted(present & {"runs", "stages", "latest", *_COPIED})
+    taken = sorted(folder.entries() & {"runs", "stages", "latest", *_COPIED})
     if taken and not folder.numbers("attempts") and not finished_runs(folder):
         raise InputError(
             f"{folder / taken[0]} is in the way, and no run wrote it. Choose another output folder."

@@ -10,11 +10,12 @@ import xarray as xr
 from riemdask.chunked.layout import label_array
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option
 from riemdask.storage.readers.columns import canonical, choose, find_name
 from riemdask.storage.readers.parts import Part, Table, require_feature_count
 from riemdask.storage.readers.spool import row_chunks, take_columns
 from riemdask.storage.readers.typed import variables_as_table
-from riemdask.storage.readers.wording import listed, option
+from riemdask.wording import listed
 
 _INHERITED = ("image_shape", "label_name", "id_name", "target_names", "dropped_rows")
 

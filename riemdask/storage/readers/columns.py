@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option, undecodable
 from riemdask.storage.readers.parts import UNDECODED
-from riemdask.storage.readers.wording import listed, option, quoted, undecodable
+from riemdask.wording import listed, quoted
 
 
 @dataclass(frozen=True)

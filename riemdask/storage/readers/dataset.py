@@ -22,8 +22,8 @@ from riemdask.storage.readers.parts import Part, Table, stack
 from riemdask.storage.readers.side_files import attach_files
 from riemdask.storage.readers.spool import row_chunks, take_columns
 from riemdask.storage.readers.tables import read_tables
-from riemdask.storage.readers.wording import counted
 from riemdask.storage.stores import is_store
+from riemdask.wording import counted
 
 
 def open_dataset(path: Paths, **options: Any) -> xr.Dataset:

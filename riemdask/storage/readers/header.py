@@ -8,8 +8,9 @@ from statistics import median
 
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option
 from riemdask.storage.readers.numbers import MISSING_WORDS, looks_like_number
-from riemdask.storage.readers.wording import counted, option
+from riemdask.wording import counted
 
 OPENING_ROWS = 200
 _COLUMNS_EXAMINED = 500

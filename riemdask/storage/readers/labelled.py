@@ -23,10 +23,11 @@ from riemdask.storage.lazy import lazy_array
 from riemdask.storage.location import Location
 from riemdask.storage.manifest import NotOurStore
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option
 from riemdask.storage.readers.files import natural_order, on_this_machine, reading, require_extra
 from riemdask.storage.readers.spool import LocalFile
-from riemdask.storage.readers.wording import counted, option
 from riemdask.storage.stores import open_store
+from riemdask.wording import counted
 
 _TASK_BYTES = 64 * 2**20
 

@@ -11,9 +11,10 @@ import pandas as pd
 from riemdask.chunked.blocks import map_blocks
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import INCOMPLETE_ROWS
 from riemdask.storage.readers.numbers import sentinels
 from riemdask.storage.readers.parts import Part
-from riemdask.storage.readers.wording import INCOMPLETE_ROWS, counted, listed
+from riemdask.wording import counted, listed
 
 _ROWS_NAMED = 3
 _COLUMNS_NAMED = 3

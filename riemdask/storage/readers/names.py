@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option, undecodable
 from riemdask.storage.readers.columns import canonical
 from riemdask.storage.readers.numbers import MISSING_WORDS, Cell, Notation
 from riemdask.storage.readers.parts import UNDECODED
-from riemdask.storage.readers.wording import listed, option, quoted, undecodable
+from riemdask.wording import listed, quoted
 
 # No leading zeros, which 007 would lose, and few enough digits for 64 bits.
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"

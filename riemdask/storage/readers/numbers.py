@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option, undecodable
 from riemdask.storage.readers.parts import UNDECODED
-from riemdask.storage.readers.wording import option, quoted, undecodable
+from riemdask.wording import quoted
 
 MISSING_WORDS = ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"]
 MISSING_WORDS += ["NULL", "null", "None"]

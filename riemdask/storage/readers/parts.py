@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from riemdask.errors import InputError
-from riemdask.storage.readers.wording import option
+from riemdask.storage.readers.advice import option
 
 MAX_FEATURES = 100_000
 BATCH_CELLS = 1_000_000

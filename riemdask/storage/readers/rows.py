@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option
 from riemdask.storage.readers.parts import Batch, Table
-from riemdask.storage.readers.wording import option
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sums?|mean|average)\s*:?", re.IGNORECASE)
 

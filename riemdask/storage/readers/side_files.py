@@ -5,6 +5,7 @@ import numpy as np
 from riemdask.errors import InputError
 from riemdask.storage.location import Location
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import INCOMPLETE_ROWS
 from riemdask.storage.readers.arrays import one_array
 from riemdask.storage.readers.files import find_files
 from riemdask.storage.readers.formats import open_file
@@ -13,7 +14,7 @@ from riemdask.storage.readers.names import read_names
 from riemdask.storage.readers.parts import Part, Table, stack
 from riemdask.storage.readers.rows import data_rows
 from riemdask.storage.readers.tables import read_tables
-from riemdask.storage.readers.wording import INCOMPLETE_ROWS, listed
+from riemdask.wording import listed
 
 _SHARED_OPTIONS = {"missing", "missing_values", "decimal", "thousands", "encoding"}
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from riemdask.errors import InputError
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import INCOMPLETE_ROWS, option, undecodable
 from riemdask.storage.readers.columns import Choice, canonical, choose, looks_like_identifier
 from riemdask.storage.readers.names import read_names
 from riemdask.storage.readers.numbers import Cell, Notation
@@ -15,14 +16,7 @@ from riemdask.storage.readers.parts import UNDECODED, Part, Table, require_featu
 from riemdask.storage.readers.rows import data_rows
 from riemdask.storage.readers.spool import RawArray, Spool, take_columns
 from riemdask.storage.readers.tally import Tally
-from riemdask.storage.readers.wording import (
-    INCOMPLETE_ROWS,
-    counted,
-    listed,
-    option,
-    quoted,
-    undecodable,
-)
+from riemdask.wording import counted, listed, quoted
 
 
 def read_tables(tables: list[Table], options: InputOptions, roles: dict[str, list[str]]) -> Part:

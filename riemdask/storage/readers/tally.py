@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riemdask.storage.readers.advice import INCOMPLETE_ROWS, option
 from riemdask.storage.readers.numbers import Cell, Notation
 from riemdask.storage.readers.parts import Batch, Table
 from riemdask.storage.readers.rows import is_text
-from riemdask.storage.readers.wording import INCOMPLETE_ROWS, option, quoted
+from riemdask.wording import quoted
 
 _SURELY_NUMERIC = 1000
 

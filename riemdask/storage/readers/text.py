@@ -16,11 +16,11 @@ import pyarrow.csv
 from riemdask.errors import InputError
 from riemdask.storage.location import Location
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option, undecodable
 from riemdask.storage.readers.files import opened, reading
 from riemdask.storage.readers.header import OPENING_ROWS, find_header
 from riemdask.storage.readers.numbers import looks_like_number
 from riemdask.storage.readers.parts import MAX_FEATURES, Batch, Table
-from riemdask.storage.readers.wording import option, undecodable
 
 BLOCK_CHARACTERS = 4 * 2**20
 _LONGEST_LINE = 160 * MAX_FEATURES

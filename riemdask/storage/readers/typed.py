@@ -12,12 +12,13 @@ import xarray as xr
 from riemdask.errors import InputError
 from riemdask.storage.location import Location
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.advice import option
 from riemdask.storage.readers.columns import find_name
 from riemdask.storage.readers.files import opened, reading, require_extra
 from riemdask.storage.readers.header import OPENING_ROWS, find_header
 from riemdask.storage.readers.numbers import looks_like_number
 from riemdask.storage.readers.parts import BATCH_CELLS, Batch, Table
-from riemdask.storage.readers.wording import listed, option
+from riemdask.wording import named
 
 
 def open_parquet(file: Location) -> Table:
@@ -66,7 +67,7 @@ def open_workbook(file: Location, options: InputOptions) -> Table:
     with_data = [title for title, rows in sheets.items() if _holds_data(rows)]
     if len(with_data) > 1:
         raise InputError(
-            f"{file} has data in several sheets: {listed(map(repr, with_data))}. "
+            f"{file} has data in several sheets: {named(with_data)}. "
             f"Choose one with {option('sheet')}."
         )
     title = with_data[0] if with_data else max(sheets, key=lambda title: len(sheets[title]))

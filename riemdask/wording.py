@@ -1,0 +1,26 @@
+"""Counts, lists and users' names, as messages and pages spell them."""
+
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object], most: int = 20) -> str:
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def named(labels: Iterable[object], most: int = 20) -> str:
+    return listed(map(repr, labels), most)
+
+
+def quoted(text: str, most: int = 40) -> str:
+    return repr(text if len(text) <= most else text[: most - 1] + "…")
+
+
+def one_line(text: object) -> str:
+    """With no line break, and nothing else that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(text))
