@@ -180,3 +180,9 @@ def test_a_lost_chunk_is_an_error_and_plain_xarray_reads_a_whole_store(tmp_path)
     next(file for file in path.rglob("model.centers/c*/**/*") if file.is_file()).unlink()
     with pytest.raises(rd.StoreError, match="centers"):
         rd.load(path)
+
+
+def test_a_random_state_goes_on_where_it_stood(tmp_path):
+    model = rd.LocalCovariance(2, random_state=np.random.RandomState(3)).fit(TABLE)
+    loaded = round_trip(model, tmp_path / "model.zarr")
+    assert_array_equal(loaded.random_state.rand(3), model.random_state.rand(3))

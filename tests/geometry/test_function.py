@@ -126,3 +126,11 @@ def test_it_runs_on_workers(on_cluster):
     heights = da.from_array(np.c_[np.zeros(4), np.exp([0.1, 0.2, 0.3, 0.4])], chunks=(1, 2))
     with on_cluster():
         np.testing.assert_allclose(plane.dist(heights, [0, 1]).compute(), [0.1, 0.2, 0.3, 0.4])
+
+
+def test_it_is_a_value_with_a_readable_repr():
+    one, same, other = (
+        rd.FunctionMetric(half_plane, 2, d) for d in (None, None, half_plane_slopes)
+    )
+    assert len({one, same, other}) == 2
+    assert repr(other) == "FunctionMetric(half_plane, 2 features, with its derivative)"

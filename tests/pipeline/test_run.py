@@ -191,3 +191,17 @@ def test_a_bad_value_is_named_by_its_row_in_the_input(tmp_path, in_process):
     xr.Dataset({"X": (("sample", "feature"), X)}).to_zarr(tmp_path / "X.zarr", consolidated=False)
     with pytest.raises(rd.InputError, match=r"[Rr]ow 7[78]\b"):
         run(parse_config('[input]\npath = "X.zarr"\n[test]\nfraction = 0.5', tmp_path))
+
+
+def test_held_out_rows_must_be_labelled_like_the_input(project):
+    make_table(30).assign(kind=[0, 1] * 15).to_csv(project.folder / "new.csv", index=False)
+    with pytest.raises(rd.InputError, match=r"label of the held-out input \(numbers\) is not like"):
+        project.run(FLAT + '[test]\npath = "new.csv"')
+
+
+def test_a_held_out_row_that_cannot_be_solved_is_named(project):
+    new = make_table(30, seed=1)
+    new.loc[17, "a"] = 1e200
+    new.to_csv(project.folder / "new.csv", index=False)
+    with pytest.raises(rd.SolverError, match="row 17 of the held-out input"):
+        project.run('[test]\npath = "new.csv"')

@@ -162,3 +162,10 @@ def test_images_stay_lazy_and_are_restored(metric, X, no_compute):
     assert scores.dims == ("scan", "component")
     xr.testing.assert_allclose(back, images, atol=2e-5)
     assert pga.principal_geodesic(0, 5).sizes == {"t": 5, "y": 2, "x": 2}
+
+
+def test_chunks_without_weight_count_for_nothing(metric, X):
+    weights = (np.arange(len(X)) >= 40).astype(float)
+    weighted = rd.PGA(metric=metric).fit(da.from_array(X, (20, -1)), sample_weight=weights)
+    alone = rd.PGA(metric=metric).fit(X[40:])
+    np.testing.assert_allclose(weighted.explained_variance_, alone.explained_variance_, rtol=1e-5)

@@ -295,3 +295,30 @@ def test_no_configured_secret_reaches_a_graph(tmp_path, monkeypatch):
         pickled = cloudpickle.dumps(open_dataset(f"memory://{tmp_path}/{name}").X.data)
         assert b"hunter2" not in pickled
         assert pickle.loads(pickled).compute().tolist() == X.tolist()
+
+
+def test_arrays_of_several_files_are_matched_by_feature_name(tmp_path):
+    stores = [tmp_path / name for name in ("a.zarr", "b.zarr", "c.zarr")]
+    to_zarr(labelled(), stores[0])
+    to_zarr(labelled().isel(what=[2, 0, 1]).assign_coords(what=[*"RPQ"]), stores[1])
+    to_zarr(labelled().assign_coords(what=[*"pqs"]), stores[2])
+    ds = read(stores[:2])
+    assert ds.X.values.tolist() == 2 * X.tolist()
+    assert "An identifier is repeated in 4 rows, first 11." in ds.attrs["notes"]
+    with pytest.raises(InputError, match=r"c\.zarr has other feature names than a\.zarr"):
+        read(stores[::2])
+
+
+def test_a_compressed_netcdf_file(tmp_path):
+    labelled().to_netcdf(tmp_path / "v4.nc", engine="h5netcdf")
+    (tmp_path / "v4.nc.gz").write_bytes(gzip.compress((tmp_path / "v4.nc").read_bytes()))
+    assert read(tmp_path / "v4.nc.gz").X.values.tolist() == X.tolist()
+
+
+def test_a_formula_that_failed_is_named_like_an_empty_cell(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["p", "q"], [1, 2.5], [3, "#DIV/0!"], [5, 0.5]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="row 3, column 'q': the cell is empty"):
+        read(tmp_path / "t.xlsx")

@@ -274,3 +274,13 @@ def test_the_library_warns_of_what_it_left_out(tmp_path):
         open_dataset(tmp_path / "t.csv")
     with pytest.raises(InputError, match="no option 'sep'"):
         open_dataset(tmp_path / "t.csv", sep=";")
+
+
+def test_one_name_above_decimal_commas_is_ambiguous(read):
+    with pytest.raises(InputError, match=r"two columns or be decimal marks.*--delimiter"):
+        read("height\n1,5\n2,25\n7,5\n")
+    assert read("height\n1,5\n2,25\n7,5\n", delimiter=";").X.values.tolist() == [
+        [1.5],
+        [2.25],
+        [7.5],
+    ]
