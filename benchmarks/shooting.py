@@ -4,11 +4,14 @@ Nothing here calls riemdask's kernels. Its answers serve only as starting guesse
 """
 
 import numpy as np
-from scipy.integrate import solve_bvp, solve_ivp
-from scipy.sparse.linalg import LinearOperator, gmres
+from scipy.integrate import solve_ivp
+from scipy.sparse import block_diag, eye
+from scipy.sparse.linalg import LinearOperator, gmres, splu
 from scipy.special import softmax
 
 from riemdask import BlendedMetric
+
+_NUDGE = 1e-9
 
 
 class Shooter:
@@ -28,18 +31,9 @@ class Shooter:
         return blend if blend.ndim == 2 else np.diag(blend)
 
     def exp(self, vectors: np.ndarray) -> np.ndarray:
-        """Where each of the (m, D) vectors lands; all share one sequence of steps."""
-        count, units = len(vectors), np.sqrt(self.at_base.diagonal())
+        """Where each of the (m, D) vectors lands."""
         start = np.hstack([np.zeros(vectors.shape), vectors @ self.at_base])
-        scale = self.norm(vectors[0]) * np.tile(np.r_[1 / units, units], count)
-        done = solve_ivp(
-            lambda _, state: self._flow(state.reshape(count, -1)).ravel(),
-            *((0, 1), start.ravel(), "DOP853", [1.0]),
-            rtol=1e-13,
-            atol=1e-14 * scale,
-            max_step=0.05,
-        )
-        return done.y.reshape(count, -1)[:, : self.size] if done.success else vectors * np.nan
+        return self._advance(start, 1.0, self._scale(vectors[0]))[:, : self.size]
 
     def polish(self, guess: np.ndarray, offset: np.ndarray, tol: float) -> np.ndarray | None:
         """The Log next to `guess` by Newton's method on the miss, or None if that diverges."""
@@ -56,27 +50,64 @@ class Shooter:
                 return vector
         return None
 
-    def collocate(
-        self, times: np.ndarray, path: np.ndarray, velocity: np.ndarray
+    def polish_in_legs(
+        self, times: np.ndarray, path: np.ndarray, velocity: np.ndarray, tol: float
     ) -> np.ndarray | None:
-        """The Log of the geodesic next to a path, for curves too unstable to shoot."""
-        size, length, units = self.size, self.norm(velocity[0]), np.sqrt(self.at_base.diagonal())
-        scale = length * np.r_[1 / units, units]
+        """Multiple shooting, for curves too unstable to shoot whole: the Log, or None.
+
+        `path` holds guesses at the `times`, and its last row is the exact end. Each leg starts
+        from a state of its own, and Newton's method closes the gaps between them.
+        """
+        size, scale, spans = self.size, self._scale(velocity[0]), np.diff(times)
         momenta = [self.matrix(x) @ v for x, v in zip(path, velocity, strict=True)]
-        done = solve_bvp(
-            lambda _, state: (self._flow(state.T * scale) / scale).T,
-            lambda first, last: np.r_[first[:size], last[:size] - path[-1] / scale[:size]],
-            *(times, (np.hstack([path, momenta]) / scale).T),
-            tol=1e-5,
-            bc_tol=1e-11,
-            max_nodes=20_000_000 // (40 * size * size),
+        states = np.hstack([path, momenta]) / scale
+        # The first and the last position are given.
+        free = np.ones(states.shape, bool)
+        free[[0, -1], :size] = False
+
+        def advance(rows: np.ndarray, span: float) -> np.ndarray:
+            return self._advance(rows * scale, span, scale) / scale
+
+        def slopes(state: np.ndarray, span: float) -> np.ndarray:
+            ends = advance(np.vstack([state, state + _NUDGE * np.eye(2 * size)]), span)
+            return (ends[1:] - ends[0]).T / _NUDGE
+
+        for _ in range(3):
+            legs = block_diag([*map(slopes, states, spans), np.empty((0, 2 * size))])
+            jacobian = (legs - eye(*legs.shape, k=2 * size)).tocsc()[:, free.ravel()]
+            if not np.isfinite(jacobian.data).all():
+                return None
+            factors, last = splu(jacobian, permc_spec="NATURAL"), np.inf
+            # The Jacobian costs 2 D times what the gaps do, so it is kept while it contracts.
+            while True:
+                gaps = np.vstack([*map(advance, states[:, None], spans)]) - states[1:]
+                step = factors.solve(gaps.ravel())
+                if not (change := np.abs(step).max()) < last / 2:
+                    break
+                states[free] -= step
+                last = change
+                if np.linalg.norm(step[:size]) <= 0.01 * tol and change <= tol:
+                    return np.linalg.solve(self.at_base, (states[0] * scale)[size:])
+        return None
+
+    def _scale(self, vector: np.ndarray) -> np.ndarray:
+        """The usual size of each position and momentum on the geodesic with that Log."""
+        units = np.sqrt(self.at_base.diagonal())
+        return self.norm(vector) * np.r_[1 / units, units]
+
+    def _advance(self, states: np.ndarray, span: float, scale: np.ndarray) -> np.ndarray:
+        """(m, 2 D) positions and momenta after `span`; all share one sequence of steps."""
+        done = solve_ivp(
+            lambda _, state: self._flow(state.reshape(states.shape)).ravel(),
+            *((0, span), states.ravel(), "DOP853", [span]),
+            rtol=1e-13,
+            atol=1e-14 * np.tile(scale, len(states)),
+            max_step=0.05,
         )
-        return (
-            np.linalg.solve(self.at_base, (done.y[:, 0] * scale)[size:]) if done.success else None
-        )
+        return done.y.reshape(states.shape) if done.success else states * np.nan
 
     def _newton_step(self, vector: np.ndarray, miss: np.ndarray) -> tuple[np.ndarray, bool]:
-        nudge, basis = 1e-9 * self.norm(vector), np.linalg.inv(self.root)
+        nudge, basis = _NUDGE * self.norm(vector), np.linalg.inv(self.root)
 
         def response(direction: np.ndarray) -> np.ndarray:
             size = np.linalg.norm(direction)

@@ -24,8 +24,7 @@ PLACES = ("among the centers", "far", "far base", "nearly coincident", "coincide
 UNITS = ("plain", "offset 1e6", "scaled 1e6", "scaled 1e-6")
 # Checking sharp problems with more entries than this takes minutes each.
 _MOST_FULL_ENTRIES = 40_000
-# Past this, SciPy's collocation runs out of nodes or of memory on the curves that need it.
-_MOST_FEATURES_TO_COLLOCATE = 30
+_MOST_LEGS = 32
 
 
 @dataclass(frozen=True)
@@ -113,30 +112,29 @@ def check(seed: int, tol: float = 1e-6) -> dict[str, object]:
         if guess is tight or np.isnan(tight).any():
             break
     reference, method = shooter.polish(guess, b - a, tol), "shooting"
-    if reference is None and kind.features <= _MOST_FEATURES_TO_COLLOCATE:
-        reference, method = _by_collocation(shooter, metric, a, b, tol), "collocation"
+    if reference is None:
+        reference, method = _in_legs(shooter, metric, a, b, tol), "multiple shooting"
     if reference is None:
         return row | {"check": "none"}
     return row | {"error": shooter.norm(log - reference) / shooter.norm(reference), "check": method}
 
 
-def _by_collocation(
+def _in_legs(
     shooter: Shooter, metric: BlendedMetric, a: np.ndarray, b: np.ndarray, tol: float
 ) -> np.ndarray | None:
     try:
         curve = solve_curve(metric, a, b, SolveOptions(tol))
     except SolverError:
         return None
-    local = np.arange(8) / 8
-    starts = np.cumsum(curve.durations) - curve.durations
-    times = np.r_[(starts[:, None] + curve.durations[:, None] * local).ravel(), 1]
-    rates = curve.velocity / curve.durations[:, None, None]
-    velocity = np.vstack(
-        [*(rates @ values_at(local)).transpose(0, 2, 1), rates[-1] @ values_at(times[-1:])[:, 0]]
+    # The mesh is finest where the metric is sharpest, and so legs are shortest there.
+    count = len(curve.durations)
+    elements = np.unique(np.arange(_MOST_LEGS) * count // _MOST_LEGS)
+    times = np.r_[(np.cumsum(curve.durations) - curve.durations)[elements], 1]
+    ends = curve.velocity / curve.durations[:, None, None] @ values_at(np.array([0.0, 1.0]))
+    path = np.vstack([curve.corners[elements], b]) - a
+    return shooter.polish_in_legs(
+        times, path, np.vstack([ends[elements, :, 0], ends[-1, :, 1]]), tol
     )
-    path = curve.points(times) - a
-    path[-1] = b - a
-    return shooter.collocate(times, path, velocity)
 
 
 def main() -> None:

@@ -85,6 +85,16 @@ def test_the_error_follows_tol(metric, points, tol):
     assert shooter.norm(log - exact) <= tol * shooter.norm(exact)
 
 
+def test_the_sweep_s_multiple_shooting_finds_a_reference_log_from_the_chord():
+    case = REFERENCE["geodesics"][0]
+    base, point, log = (column[0] for column in columns(case, "base_point", "point", "log"))
+    shooter, times = Shooter(rd.BlendedMetric(**case["metric"]), base), np.linspace(0, 1, 9)
+    chord = point - base
+    assert shooter.norm(chord - log) > 0.01 * shooter.norm(log)
+    found = shooter.polish_in_legs(times, np.outer(times, chord), np.tile(chord, (9, 1)), 1e-6)
+    np.testing.assert_allclose(found, log, atol=1e-7)
+
+
 def test_a_slice_of_the_sweep_has_no_silent_error():
     small = [seed for seed in range(45) if sweep.draw(seed)[0].features <= 20]
     rows = [sweep.check(seed) for seed in small]
