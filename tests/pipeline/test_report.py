@@ -32,7 +32,7 @@ SUMMARY = {
     "geodesics": {"count": 1200, "converged": 1200, "tol": 1e-6, "worst_error": 9e-7},
     "regression": [{"target": SCRIPT, "train": SCORES, "test": SCORES}],
     "stages": [{"name": "mean", "seconds": 3.0, "reused": False}],
-    "settings": {"seed": 0, "input": {"drop": NAMES}},
+    "settings": {"seed": 0, "input": {"drop": NAMES}, "metric": {"n_bins": 5, "n_centers": 10}},
 }
 
 
@@ -99,6 +99,11 @@ def test_the_page_is_self_contained_and_names_stay_text(page):
     assert not page.tags & {"script", "i", "link"}
     assert all(name in page.words for name in NAMES)
     assert f"observed {SCRIPT}" in page.figures[0]
+
+
+def test_settings_of_another_kind_of_metric_are_left_out(page):
+    assert "n_bins" in page.words
+    assert "n_centers" not in page.words
 
 
 def test_columns_are_ranked_by_their_movement_in_their_own_deviations(page):

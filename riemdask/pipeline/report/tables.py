@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from riemdask.correlation.pairwise import LEVEL
+from riemdask.pipeline.config.sections import METRIC_KEYS
 from riemdask.pipeline.report.numbers import duration, fixed, number
 from riemdask.pipeline.report.subject import Subject
 from riemdask.wording import counted, listed
@@ -127,7 +128,11 @@ def settings(subject: Subject) -> list[tuple[str, list[tuple[str, str]]]]:
     given = subject.part("settings")
     sections = {"general": {k: v for k, v in given.items() if not isinstance(v, dict)}}
     sections |= {name: keys for name, keys in given.items() if isinstance(keys, dict)}
-    sections["fitted metric"] = subject.part("metric")
+    sections["fitted metric"] = fitted = subject.part("metric")
+    if "metric" in sections and fitted:
+        # The defaults of the other kinds had no effect.
+        used = {"kind", *METRIC_KEYS[fitted["kind"]]}
+        sections["metric"] = {k: v for k, v in sections["metric"].items() if k in used}
     return [(name, entries) for name, keys in sections.items() if (entries := [*_entries(keys)])]
 
 
