@@ -51,6 +51,14 @@ def test_two_commands_from_a_table_to_a_report(riemdask, tmp_path):
     assert "Results: run 1" in riemdask("status out").stdout
 
 
+def test_a_quiet_run_still_says_what_it_left_out(riemdask, project):  # noqa: F811
+    project.write(project.table.assign(a=project.table["a"].mask(project.table.index == 5)))
+    project.configure(source='target = "y"\nmissing = "drop"')
+    printed = riemdask("--quiet run run.toml").stdout
+    assert "Dropped 1 incomplete row of 240: row 7 of trees.csv" in printed
+    assert "Left out 1 text column: 'kind'" in printed
+
+
 def test_ingest_and_correlate(riemdask):
     assert "240 rows of 4 features" in riemdask("ingest trees.csv t.zarr --drop d").stdout
     table = riemdask("correlate t.zarr --pair a y")

@@ -10,6 +10,7 @@ def headlines(summary: dict[str, Any]) -> list[str]:
     source, geodesics = summary["input"], summary["geodesics"]
     held_out = f", {source['n_test']:,} of them held out" if source["n_test"] else ""
     lines = [f"{source['n_samples']:,} rows of {source['n_features']:,} features{held_out}."]
+    lines += source["notes"]
     if mean := summary["mean"]:
         lines.append(f"Mean: residual {mean['residual']:.1e} at iteration {mean['iterations']}.")
     lines.append(
