@@ -82,9 +82,8 @@ class BlendedMetric(Metric):
         field = self._arrays
         logits = field.bias + (points - field.origin) @ field.tilt.T
         for r in range(len(self.centers) if field.rho else 0):
-            logits[:, r] -= (
-                field.rho / 2 * squared_lengths(points - self.centers[r], self.tensors[r])
-            )
+            offsets = points - self.centers[r]
+            logits[:, r] -= field.rho / 2 * squared_lengths(offsets, self.tensors[r])
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         return weights / weights.sum(axis=1, keepdims=True)
 

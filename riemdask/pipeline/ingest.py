@@ -23,7 +23,6 @@ def ingest(
     paths: Paths, store: Where, options: InputOptions | None = None, **attrs: Any
 ) -> xr.Dataset:
     """Read any input into a store, which replaces an earlier one only when whole, and open it."""
-
     target = Location.of(store)
     if target.is_file():
         raise InputError(f"{target} is a file. The last argument must be the store to write.")
@@ -51,7 +50,6 @@ def stage_input(paths: Paths, options: InputOptions, staging: Where) -> tuple[xr
     zarr stores are read in place. Files are ingested at `staging`, unless that was done already
     from the same bytes with the same options.
     """
-
     files = find_files(paths)
     if not any(file.is_file() for file in files):
         dataset = read_input(files, options)

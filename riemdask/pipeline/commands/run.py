@@ -14,10 +14,11 @@ from riemdask.pipeline.commands.exits import describe_failure
 from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.report.page import render_report
 from riemdask.pipeline.stages.dependence import Correlations, correlations_stage
+from riemdask.pipeline.stages.mapping import held_out_parts
 from riemdask.pipeline.stages.modelling import Modelled, obtain_model
 from riemdask.pipeline.stages.neighbors import neighbors_stage
 from riemdask.pipeline.stages.reading import read_rows, require_unchanged
-from riemdask.pipeline.stages.regression import held_out_parts, regression_stage
+from riemdask.pipeline.stages.regression import regression_stage
 from riemdask.pipeline.stages.results import (
     error_results,
     export_results,

@@ -7,6 +7,7 @@ import xarray as xr
 
 from riemdask.chunked import default_chunk_rows
 from riemdask.errors import SolverError
+from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.stages.model import Model, Preparation, prepare
 from riemdask.pipeline.stages.rows import Part
 from riemdask.pipeline.stages.runner import Stage, Stages
@@ -103,3 +104,9 @@ def store_rows(rows: xr.Dataset, store: Location) -> xr.Dataset:
 
 def open_rows(store: Location) -> xr.Dataset:
     return open_store(store, _KIND)
+
+
+def held_out_parts(config: RunConfig, parts: list[Mapped]) -> list[bool]:
+    """Without a [test] section, all rows count as new to a model from elsewhere."""
+    all_new = config.model.path is not None and config.test is None
+    return [all_new or mapped.part.held_out for mapped in parts]

@@ -10,7 +10,7 @@ from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.moments import Moments
 from riemdask.pipeline.config.sections import RunConfig
 from riemdask.pipeline.stages.baseline import scores_by_method
-from riemdask.pipeline.stages.mapping import Mapped, Outcome
+from riemdask.pipeline.stages.mapping import Mapped, Outcome, held_out_parts
 from riemdask.pipeline.stages.runner import Stage, Stages
 from riemdask.statistics.sums import joint_moments, reduce_rows
 
@@ -42,12 +42,6 @@ def regression_stage(
         return {"targets": targets, "rmse": np.array(rmse).tolist()}
 
     return stages.run("evaluation", outcome.fingerprints, held_out_parts(config, parts), build)
-
-
-def held_out_parts(config: RunConfig, parts: list[Mapped]) -> list[bool]:
-    """Without a [test] section, all rows count as new to a model from elsewhere."""
-    all_new = config.model.path is not None and config.test is None
-    return [all_new or mapped.part.held_out for mapped in parts]
 
 
 def _with_targets(values: da.Array, part: Mapped) -> tuple[Samples, da.Array]:
