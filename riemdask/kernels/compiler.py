@@ -16,12 +16,15 @@ from numba.core import config
 
 # Sums may be reordered and fused, but NaN and infinity keep their meaning: statuses rely on it.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+# The geodesic solver's sums keep their written order. Reordered, they round one way when freshly
+# compiled and another from the cache, and a hard solve can pass in one process but not the next.
+_FAST_MATH_BY_FAMILY = {"geodesics": {"contract"}}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use, and keep the machine code for later processes."""
     users_folder = config.CACHE_DIR  # type: ignore[attr-defined]
-    folder = _cache_folder(Path(function.__code__.co_filename).parent, users_folder)
+    folder = _cache_folder(_family(function), users_folder)
     config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
     try:
         return _compile(function, cache=True)
@@ -44,9 +47,12 @@ def leaf(function: Callable[..., Any]) -> Any:
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    return numba.jit(
-        function, nopython=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options
-    )
+    options["fastmath"] = _FAST_MATH_BY_FAMILY.get(_family(function).name, _FAST_MATH)
+    return numba.jit(function, nopython=True, nogil=True, error_model="numpy", **options)
+
+
+def _family(function: Callable[..., Any]) -> Path:
+    return Path(function.__code__.co_filename).parent
 
 
 @cache

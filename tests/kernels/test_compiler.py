@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,14 @@ def twice():
     return 2 * value()
 
 print(twice(), sum(twice.stats.cache_hits.values()))
+"""
+SOLVES = """
+from benchmarks.sweep import draw
+
+for seed in range(150):
+    kind, metric, a, b = draw(seed)
+    if kind.features <= 60:
+        print(metric.log(b, a, on_failure="nan").tolist())
 """
 
 
@@ -44,3 +53,16 @@ def test_the_cache_works_without_a_writable_home(run, tmp_path):
     (tmp_path / "file").touch()  # even root can make no folder inside a file
     assert run(1, tmp_path / "file") == ["2", "0"]
     assert run(1, tmp_path / "file") == ["2", "1"]
+
+
+@pytest.mark.slow
+def test_the_solver_gives_the_same_bits_freshly_compiled_and_from_the_cache(tmp_path):
+    settings = {
+        "cwd": Path(__file__).parents[2],
+        "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+    }
+    fresh, cached = (
+        subprocess.check_output([sys.executable, "-c", SOLVES], **settings) for _ in range(2)
+    )
+    assert len(fresh.splitlines()) > 50
+    assert fresh == cached

@@ -3,7 +3,7 @@
 import numpy as np
 
 from riemdask.kernels.compiler import helper, leaf
-from riemdask.kernels.geodesics.lanes import WIDTH, load, spread, store, total
+from riemdask.kernels.geodesics.lanes import WIDTH, load, spread, store, total, window
 from riemdask.kernels.geodesics.rule import WEIGHTS
 
 _CACHE_LINE = 64
@@ -65,6 +65,19 @@ def combine(out: np.ndarray, p: float, a: np.ndarray, q: float, b: np.ndarray) -
 
 
 @leaf
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """a · b, summed in lanes."""
+    whole = len(a) - len(a) % WIDTH
+    even = odd = spread(0.0)
+    for d in range(0, whole, WIDTH):
+        even, odd = odd, even + window(a, d) * window(b, d)
+    result = total(even + odd)
+    for d in range(whole, len(a)):
+        result += a[d] * b[d]
+    return result
+
+
+@leaf
 def apply(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> None:
     """out = matrix @ vector, where a matrix of one row stands for a diagonal."""
     if len(matrix) == 1:
@@ -72,10 +85,7 @@ def apply(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> None:
             out[d] = matrix[0, d] * vector[d]
         return
     for i in range(len(vector)):
-        entry = 0.0
-        for j in range(len(vector)):
-            entry += matrix[i, j] * vector[j]
-        out[i] = entry
+        out[i] = dot(matrix[i], vector)
 
 
 @leaf
@@ -86,10 +96,14 @@ def separation(matrix: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
         for d in range(len(a)):
             square += matrix[0, d] * (a[d] - b[d]) * (a[d] - b[d])
     else:
+        whole = len(a) - len(a) % WIDTH
         for i in range(len(a)):
-            entry = 0.0
-            for j in range(len(a)):
-                entry += matrix[i, j] * (a[j] - b[j])
+            row, sums = matrix[i], spread(0.0)
+            for j in range(0, whole, WIDTH):
+                sums += window(row, j) * (window(a, j) - window(b, j))
+            entry = total(sums)
+            for j in range(whole, len(a)):
+                entry += row[j] * (a[j] - b[j])
             square += entry * (a[i] - b[i])
     return np.sqrt(abs(square))
 

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.core import types
 
 from riemdask.kernels.compiler import helper
-from riemdask.kernels.geodesics.algebra import apply, invert
+from riemdask.kernels.geodesics.algebra import apply, dot, invert
 from riemdask.kernels.geodesics.lanes import intrinsic
 
 DIAGONAL, FULL, FUNCTION = range(3)
@@ -65,15 +65,15 @@ def expand(field: Field, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     """The logits at a point, their gradients, and the point's reach to each center."""
     count, size = field.centers.shape
     logits, slopes, reach = np.empty(count), np.empty((count, size)), np.empty(count)
-    offset, pulled = np.empty(size), np.empty(size)
+    offset, pulled, from_origin = np.empty(size), np.empty(size), np.empty(size)
+    for d in range(size):
+        from_origin[d] = point[d] - field.origin[d]
     for r in range(count):
         for d in range(size):
             offset[d] = point[d] - field.centers[r, d]
         apply(pulled, field.tensors[r], offset)
-        square = linear = 0.0
+        square, linear = dot(offset, pulled), dot(field.tilt[r], from_origin)
         for d in range(size):
-            square += offset[d] * pulled[d]
-            linear += field.tilt[r, d] * (point[d] - field.origin[d])
             slopes[r, d] = field.tilt[r, d] - field.rho * pulled[d]
         logits[r] = field.bias[r] + linear - 0.5 * field.rho * square
         reach[r] = np.sqrt(abs(square))

@@ -91,6 +91,18 @@ def store(_typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def window(_typing: Any, vector: Any, start: Any) -> Any:
+    """`vector[start : start + WIDTH]`, for a contiguous vector that is long enough."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        first = builder.gep(array.data, [arguments[1]])
+        return builder.load(builder.bitcast(first, _DOUBLES.as_pointer()), align=8)
+
+    return (_LANES(vector, start), generate) if _holds_lanes(vector, types.Tuple(())) else None
+
+
+@intrinsic
 def spread(_typing: Any, value: Any) -> Any:
     """One number in every lane."""
     return _LANES(types.float64), lambda _c, builder, _s, args: _spread(builder, args[0])
