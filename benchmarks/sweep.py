@@ -24,7 +24,7 @@ PLACES = ("among the centers", "far", "far base", "nearly coincident", "coincide
 UNITS = ("plain", "offset 1e6", "scaled 1e6", "scaled 1e-6")
 # Checking sharp problems with more entries than this takes minutes each.
 _MOST_FULL_ENTRIES = 40_000
-_MOST_LEGS = 32
+_FEW_LEGS = 32
 
 
 @dataclass(frozen=True)
@@ -126,15 +126,17 @@ def _in_legs(
         curve = solve_curve(metric, a, b, SolveOptions(tol))
     except SolverError:
         return None
-    # The mesh is finest where the metric is sharpest, and so legs are shortest there.
-    count = len(curve.durations)
-    elements = np.unique(np.arange(_MOST_LEGS) * count // _MOST_LEGS)
-    times = np.r_[(np.cumsum(curve.durations) - curve.durations)[elements], 1]
+    count, starts = len(curve.durations), np.cumsum(curve.durations) - curve.durations
     ends = curve.velocity / curve.durations[:, None, None] @ values_at(np.array([0.0, 1.0]))
-    path = np.vstack([curve.corners[elements], b]) - a
-    return shooter.polish_in_legs(
-        times, path, np.vstack([ends[elements, :, 0], ends[-1, :, 1]]), tol
-    )
+    # The mesh is finest where the metric is sharpest, and so legs are shortest there.
+    for legs in sorted({min(_FEW_LEGS, count), count}):
+        elements = np.arange(legs) * count // legs
+        path = np.vstack([curve.corners[elements], b]) - a
+        velocity = np.vstack([ends[elements, :, 0], ends[-1, :, 1]])
+        log = shooter.polish_in_legs(np.r_[starts[elements], 1], path, velocity, tol)
+        if log is not None:
+            return log
+    return None
 
 
 def main() -> None:
