@@ -7,10 +7,10 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def listed(items: Iterable[object], most: int = 20) -> str:
+def listed(items: Iterable[object], most: int = 20, separator: str = ", ") -> str:
     words = [str(item) for item in items]
     rest = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + rest
+    return separator.join(words[:most]) + rest
 
 
 def named(labels: Iterable[object], most: int = 20) -> str:

@@ -211,6 +211,6 @@ def _version_text(version: Any) -> str:
 def _require_none(wrong: list[str]) -> None:
     if wrong:
         raise ClusterError(
-            f"This is riemdask {__version__}, but {listed(wrong, _MOST_NAMED)}. "
+            f"This is riemdask {__version__}, but {listed(wrong, _MOST_NAMED, '; ')}. "
             "Install the same version everywhere."
         )
