@@ -30,7 +30,7 @@ SECRET = "dummy-secret-for-moto"
 STALLING_WRITER = """
 import pathlib, sys, time
 import dask.array as da, numpy as np, xarray as xr
-from riemdask.storage import write_store
+from riemdask.storage.stores import write_store
 
 def stall(block, calls=[]):
     calls.append(1)
