@@ -1,14 +1,15 @@
-"""An independent solver: Hamilton's equations in NumPy, by SciPy's collocation and shooting.
+"""An independent solver: Hamilton's equations, by SciPy's collocation and by shooting.
 
 Nothing here calls riemdask's kernels. Their answers serve at most as starting guesses.
 """
 
 import numpy as np
-from scipy.integrate import solve_bvp, solve_ivp
+from scipy.integrate import solve_bvp
 from scipy.sparse import block_diag, eye
 from scipy.sparse.linalg import LinearOperator, gmres, splu
 from scipy.special import softmax
 
+from benchmarks.flow import Blend, advance
 from riemdask import BlendedMetric, SolverError
 
 _NUDGE = 1e-9
@@ -20,7 +21,8 @@ class Shooter:
 
     def __init__(self, metric: BlendedMetric, base: np.ndarray) -> None:
         self.metric, self.size = metric, metric.n_features
-        self.centers = metric.centers - base
+        self.blend = _blend(metric, base)
+        self.tensors = self.blend.tensors[:, 0] if metric.form == "diagonal" else self.blend.tensors
         self.at_base = self.matrix(np.zeros(self.size))
         self.root = np.linalg.cholesky(self.at_base)
 
@@ -28,7 +30,7 @@ class Shooter:
         return float(np.linalg.norm(vector @ self.root))
 
     def matrix(self, offset: np.ndarray) -> np.ndarray:
-        blend = np.tensordot(self._weights(offset[None])[0][:, 0], self.metric.tensors, 1)
+        blend = np.tensordot(self._weights(offset[None])[0][:, 0], self.tensors, 1)
         return blend if blend.ndim == 2 else np.diag(blend)
 
     def exp(self, vectors: np.ndarray) -> np.ndarray:
@@ -79,11 +81,11 @@ class Shooter:
         free = np.ones(states.shape, bool)
         free[[0, -1], :size] = False
 
-        def advance(rows: np.ndarray, span: float) -> np.ndarray:
+        def shoot(rows: np.ndarray, span: float) -> np.ndarray:
             return self._advance(rows * scale, span, scale) / scale
 
         def slopes(state: np.ndarray, span: float) -> np.ndarray:
-            ends = advance(np.vstack([state, state + _NUDGE * np.eye(2 * size)]), span)
+            ends = shoot(np.vstack([state, state + _NUDGE * np.eye(2 * size)]), span)
             return (ends[1:] - ends[0]).T / _NUDGE
 
         for _ in range(3):
@@ -94,7 +96,7 @@ class Shooter:
             factors, last = splu(jacobian, permc_spec="NATURAL"), np.inf
             # The Jacobian costs 2 D times what the gaps do, so it is kept while it contracts.
             while True:
-                gaps = np.vstack([*map(advance, states[:, None], spans)]) - states[1:]
+                gaps = np.vstack([*map(shoot, states[:, None], spans)]) - states[1:]
                 step = factors.solve(gaps.ravel())
                 if not (change := np.abs(step).max()) < last / 2:
                     break
@@ -114,14 +116,7 @@ class Shooter:
 
     def _advance(self, states: np.ndarray, span: float, scale: np.ndarray) -> np.ndarray:
         """(m, 2 D) positions and momenta after `span`; all share one sequence of steps."""
-        done = solve_ivp(
-            lambda _, state: self._flow(state.reshape(states.shape)).ravel(),
-            *((0, span), states.ravel(), "DOP853", [span]),
-            rtol=1e-13,
-            atol=1e-14 * np.tile(scale, len(states)),
-            max_step=0.05,
-        )
-        return done.y.reshape(states.shape) if done.success else states * np.nan
+        return advance(self.blend, np.ascontiguousarray(states), float(span), scale)
 
     def _newton_step(self, vector: np.ndarray, miss: np.ndarray) -> tuple[np.ndarray, bool]:
         nudge, basis = _NUDGE * self.norm(vector), np.linalg.inv(self.root)
@@ -141,25 +136,22 @@ class Shooter:
         return step @ basis, not failed
 
     def _lower(self, vectors: np.ndarray) -> np.ndarray:
-        tensors = self.metric.tensors
+        tensors = self.tensors
         return vectors * tensors[:, None] if tensors.ndim == 2 else vectors @ tensors
 
     def _weights(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights (R, m) and their logits' gradients (R, m, D)."""
-        gamma = self.metric.gamma
-        if gamma is None:
-            offsets = points - self.centers[:, None]
-            slopes = -self.metric.rho * self._lower(offsets)
-            return softmax((offsets * slopes).sum(2) / 2, axis=0), slopes
-        # The term that is quadratic in the point is the same for all centers.
-        pulled = (self.centers @ gamma if gamma.ndim == 2 else self.centers * gamma)[:, None]
-        logits = (pulled * (points - self.centers[:, None] / 2)).sum(2)
-        return softmax(logits, axis=0), pulled
+        _, centers, rho, tilt, bias = self.blend
+        if not rho.any():
+            return softmax(bias[:, None] + tilt @ points.T, axis=0), tilt[:, None]
+        offsets = points - centers[:, None]
+        slopes = -rho[:, None, None] * self._lower(offsets)
+        return softmax(bias[:, None] + (offsets * slopes).sum(2) / 2, axis=0), slopes
 
     def _flow(self, states: np.ndarray) -> np.ndarray:
         points, momenta = states[:, : self.size], states[:, self.size :]
         weights, slopes = self._weights(points)
-        blend = np.tensordot(weights.T, self.metric.tensors, 1)
+        blend = np.tensordot(weights.T, self.tensors, 1)
         if blend.ndim == 2:
             velocity = momenta / blend
         else:
@@ -168,3 +160,17 @@ class Shooter:
         speeds -= speeds[weights.argmax(0), np.arange(len(points))]  # exact where one weight is 1
         pulls = weights * (speeds - (weights * speeds).sum(0)) / 2
         return np.hstack([velocity, (pulls[:, :, None] * slopes).sum(0)])
+
+
+def _blend(metric: BlendedMetric, base: np.ndarray) -> Blend:
+    centers, tensors, gamma = metric.centers - base, metric.tensors, metric.gamma
+    rho, tilt = np.full(len(centers), metric.rho or 0.0), np.zeros(centers.shape)
+    if gamma is not None:
+        # The term that is quadratic in the point is the same for all centers.
+        tilt = centers @ gamma if gamma.ndim == 2 else centers * gamma
+    blend = [tensors, centers, rho, tilt, -(tilt * centers).sum(axis=1) / 2]
+    if (wall := metric.background) is not None:
+        last = [np.diag(wall) if tensors.ndim == 3 else wall, 0 * wall, 0, 0 * wall]
+        rows = zip(blend, [*last, metric.background_logit], strict=True)
+        blend = [np.concatenate([values, [row]]) for values, row in rows]
+    return Blend(blend[0].reshape(len(blend[0]), -1, len(base)).copy(), *blend[1:])

@@ -1,6 +1,6 @@
 """No silent error: solve seeded random problems, and check each Log with an independent solver.
 
-python -m benchmarks.sweep [--problems 2050] [--workers 2] [--warm]
+python -m benchmarks.sweep [--problems 20000] [--workers 2] [--warm]
 
 It fails on any error over `tol`, and on any converged Log that it can't check and doesn't list.
 """
@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,11 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from benchmarks.shooting import Shooter
-from riemdask import BlendedMetric, SolverError
-from riemdask.geometry.solver import SolveOptions, solve_curve, solve_rows
+from riemdask import BlendedMetric, LocalDensity, SolverError
+from riemdask.geometry.solver import SolveOptions, solve_curves, solve_rows
 from riemdask.kernels.geodesics.algebra import values_at
 
+FORMS = (*["diagonal", "full", "low-rank"] * 3, "common axes", "density")
 PLACES = ("among the centers", "far", "far base", "nearly coincident", "coincident")
 UNITS = ("plain", "offset 1e6", "scaled 1e6", "scaled 1e-6")
 # Checking sharp problems with more entries than this takes minutes each.
@@ -35,7 +37,7 @@ UNCHECKABLE: dict[int, str] = {}
 class Kind:
     features: int
     centers: int
-    full: bool
+    form: str
     weighting: str
     condition: float
     lead: float  # by how much a typical point's largest logit leads the second
@@ -50,14 +52,16 @@ def draw(seed: int) -> tuple[Kind, BlendedMetric, np.ndarray, np.ndarray]:
     def between(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
-    size, count, full = int(between(1, 201)), round(between(1, 50.4)), bool(rng.integers(2))
-    if full:
+    size, count, form = int(between(1, 201)), round(between(1, 50.4)), str(rng.choice(FORMS))
+    if form == "density":
+        size = 2 + size % 9
+    elif form != "diagonal":
         count = min(count, max(2, _MOST_FULL_ENTRIES // size**2))
     kind = Kind(
         size,
         count,
-        full,
-        str(rng.choice(["local", "global"])),
+        form,
+        "local" if form == "density" else str(rng.choice(["local", "global"])),
         between(1, 1e4),
         between(0.01, 100),
         str(rng.choice(PLACES, p=[0.76, 0.1, 0.05, 0.07, 0.02])),
@@ -66,9 +70,14 @@ def draw(seed: int) -> tuple[Kind, BlendedMetric, np.ndarray, np.ndarray]:
     centers = rng.normal(size=(count, size))
     tensors = kind.condition ** rng.uniform(-0.5, 0.5, (count, size))
     tensors *= 3 ** rng.uniform(-1, 1, (count, 1))
-    if kind.full:
-        rotations = np.linalg.qr(rng.normal(size=(count, size, size)))[0]
-        tensors = rotations * tensors[:, None] @ rotations.transpose(0, 2, 1)
+    if form != "diagonal":
+        shape = (1 if form == "common axes" else count, size, size)
+        rotations = np.linalg.qr(rng.normal(size=shape))[0]
+        tensors = rotations * tensors[:, None] @ rotations.mT
+    parts: dict[str, Any] = {"tensors": tensors}
+    if form == "low-rank":
+        parts = _low_rank(rng, tensors[0], count, kind.condition)
+        tensors = BlendedMetric(centers, **parts).tensors
     typical = centers[rng.integers(count, size=22)] + 0.7 * rng.normal(size=(22, size))
     sharpness = kind.lead / _median_lead(typical[2:], centers, tensors, kind.weighting)
     a, b = typical[:2]
@@ -82,9 +91,25 @@ def draw(seed: int) -> tuple[Kind, BlendedMetric, np.ndarray, np.ndarray]:
     }[kind.place]
     shift = 1e6 * (kind.units == "offset 1e6")
     scale = {"scaled 1e6": 1e6, "scaled 1e-6": 1e-6}.get(kind.units, 1.0)
-    parameter = {"rho" if kind.weighting == "local" else "gamma": sharpness / scale**2}
-    metric = BlendedMetric(scale * centers + shift, tensors, kind.weighting, **parameter)
+    if form == "density":
+        rows = centers[rng.integers(count, size=300)] + 0.7 * rng.normal(size=(300, size))
+        learner = LocalDensity(max(count, 2), form=str(rng.choice(["full", "diagonal"])))
+        metric = learner.fit(scale * rows + shift).metric_
+    else:
+        parts["rho" if kind.weighting == "local" else "gamma"] = sharpness / scale**2
+        metric = BlendedMetric(scale * centers + shift, weighting=kind.weighting, **parts)
     return kind, metric, scale * a + shift, scale * b + shift
+
+
+def _low_rank(
+    rng: np.random.Generator, shared: np.ndarray, count: int, condition: float
+) -> dict[str, np.ndarray]:
+    """Along up to eight axes each, the tensors differ from `shared` by up to √condition."""
+    size = len(shared)
+    axes = np.linalg.qr(rng.normal(size=(count, size, rng.integers(1, min(size, 8) + 1))))[0]
+    strengths = condition ** rng.uniform(-0.5, 0.5, (count, axes.shape[2])) - 1
+    factors = np.linalg.cholesky(shared) @ axes * np.sqrt(np.abs(strengths))[:, None]
+    return {"shared": shared, "factors": factors, "signs": np.where(strengths < 0, -1, 1)}
 
 
 def _median_lead(points: np.ndarray, centers: np.ndarray, tensors: np.ndarray, how: str) -> float:
@@ -143,7 +168,7 @@ def faults(table: pd.DataFrame, tol: float) -> dict[str, list[int]]:
 
 def _in_legs(shooter: Shooter, a: np.ndarray, b: np.ndarray, tol: float) -> np.ndarray | None:
     try:
-        curve = solve_curve(shooter.metric, a, b, SolveOptions(tol))
+        curve = solve_curves(shooter.metric, a, b, SolveOptions(tol))[0]
     except SolverError:
         return None
     count, starts = len(curve.durations), np.cumsum(curve.durations) - curve.durations
@@ -161,7 +186,7 @@ def _in_legs(shooter: Shooter, a: np.ndarray, b: np.ndarray, tol: float) -> np.n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=2050)
+    parser.add_argument("--problems", type=int, default=20_000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--tol", type=float, default=1e-6)
     parser.add_argument("--workers", type=int, default=2)
@@ -170,13 +195,13 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.problems)
     with ProcessPoolExecutor(options.workers, initializer=threadpool_limits, initargs=(1,)) as pool:
-        rows = pool.map(partial(check, tol=options.tol, warm=options.warm), seeds)
+        rows = pool.map(partial(check, tol=options.tol, warm=options.warm), seeds, chunksize=10)
         table = pd.DataFrame(list(tqdm(rows, total=len(seeds), mininterval=10)))
     if options.csv:
         table.to_csv(options.csv, index=False)
     table["lead"] = pd.cut(table["lead"], [0, 0.1, 1, 10, 100])
     table["condition"] = pd.cut(table["condition"], [1, 10, 100, 1000, 10_000])
-    for column in ("lead", "condition", "place", "units", "full"):
+    for column in ("lead", "condition", "place", "units", "form"):
         groups = table.groupby(column, observed=True)
         print(
             groups.agg(n=("seed", "size"), converged=("converged", "mean"), worst=("error", "max"))

@@ -21,7 +21,6 @@ from riemdask.chunked import Layout
 from riemdask.correlation import PrincipalManifold
 from riemdask.errors import InputError, StoreError
 from riemdask.geometry import BlendedMetric, FunctionMetric
-from riemdask.geometry.blended import ARGUMENTS
 from riemdask.learning import (
     Deskewer,
     LocalCovariance,
@@ -163,9 +162,7 @@ class _Writer:
                     "Keep mean_ instead, and pass it as base_point beside the rebuilt metric."
                 )
         if type(value) is BlendedMetric:
-            plain = [name for name in ARGUMENTS if not name.startswith("background")]
-            names = plain if value.background is None else ARGUMENTS
-            return self._record("BlendedMetric", _attributes(value, names), where)
+            return self._record("BlendedMetric", value._arguments, where)
         if type(value) is Pipeline:
             return self._record("Pipeline", {"steps": value.steps}, where)
         if type(value) in _STORED_NAMES:

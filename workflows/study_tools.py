@@ -36,7 +36,7 @@ def variant(learner: rd.LocalLMNN, X: np.ndarray, shrinkage: float, rho_factor: 
     """The metric of a learner fitted with shrinkage=0, at a multiple of the automatic rho."""
     centers = learner.metric_.centers
     tensors = shrink(learner.metric_.tensors, learner.shrinkage_target_, shrinkage)
-    rho = rho_factor * auto_rho(centers, tensors, X)
+    rho = rho_factor * auto_rho(rd.BlendedMetric(centers, tensors), X)
     return Choice(rd.BlendedMetric(centers, tensors, rho=rho), shrinkage, rho_factor)
 
 

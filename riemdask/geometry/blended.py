@@ -1,31 +1,31 @@
 """Local metric tensors, blended into one smooth metric."""
 
 import hashlib
-from contextlib import nullcontext
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from riemdask.arguments import is_number, require_choice, require_not_negative
+from riemdask.arguments import is_number, require_choice, require_count, require_not_negative
 from riemdask.chunked import Layout
 from riemdask.errors import InputError
-from riemdask.geometry.collocation import Collocation
-from riemdask.geometry.landmarks import build_graph, mean_whitening, straight_lengths
+from riemdask.geometry.charts import Charted, common_axes_solver, low_rank_solver
+from riemdask.geometry.collocation import BlendCollocation
+from riemdask.geometry.fields import Logits, field_of
+from riemdask.geometry.landmarks import mean_whitening
+from riemdask.geometry.low_rank import LowRank
 from riemdask.geometry.metric import Metric
-from riemdask.geometry.solver import Solver, StraightLines, read_only
+from riemdask.geometry.solver import Solver, StraightLines
 from riemdask.geometry.tensors import (
+    DEFAULT_RANK,
+    FORMS,
     frozen,
     positive_definite,
     require_metric_size,
     squared_lengths,
     times,
-    times_each,
 )
-from riemdask.kernels.geodesics.field import DIAGONAL, FULL, Field
-from riemdask.kernels.geodesics.routes import Graph, route_lengths
 
-ARGUMENTS = ("centers", "tensors", "weighting", "rho", "gamma", "background", "background_logit")
 # Times as far from the middle as any center.
 _REMOTE = 100
 
@@ -50,6 +50,17 @@ class BlendedMetric(Metric):
         The diagonal of one more tensor, whose logit is `background_logit` everywhere. With local
         weights it takes over far from all centers.
     background_logit : float
+    form : {"diagonal", "full", "low-rank"}, optional
+        By default, what the shape of `tensors` says. Low-rank tensors are
+        M_r = shared + Σ_k signs[r, k] f fᵀ, over the columns f of `factors[r]`. Give those in
+        place of `tensors`, or give full `tensors` to be approximated at some `rank`.
+    rank : int, optional
+        8 if not given.
+    shared : array of shape (D,) or (D, D), optional
+        Positive definite. The identity if not given.
+    factors : array of shape (R, D, rank), optional
+    signs : array of shape (R, rank), optional
+        Each 1 or −1. All 1 if not given.
 
     Examples
     --------
@@ -62,39 +73,52 @@ class BlendedMetric(Metric):
     """
 
     centers: np.ndarray
-    tensors: np.ndarray
     weighting: str
     rho: float | None
     gamma: np.ndarray | None
     background: np.ndarray | None
     background_logit: float
+    form: str
+    rank: int | None = None
+    shared: np.ndarray | None = None
+    factors: np.ndarray | None = None
+    signs: np.ndarray | None = None
 
     def __init__(
         self,
         centers: Any,
-        tensors: Any,
+        tensors: Any = None,
         weighting: str = "local",
         rho: float | None = None,
         gamma: Any = None,
         background: Any = None,
         background_logit: float = 0.0,
+        *,
+        form: str | None = None,
+        rank: int | None = None,
+        shared: Any = None,
+        factors: Any = None,
+        signs: Any = None,
     ) -> None:
         centers = frozen(centers, "centers")
         if centers.ndim != 2 or centers.size == 0:
             raise InputError(f"centers must have shape (centers, features), not {centers.shape}.")
         count, size = centers.shape
         require_metric_size(count, size, full=np.ndim(tensors) == 3)
-        tensors = frozen(tensors, "tensors")
-        if tensors.shape not in ((count, size), (count, size, size)):
-            raise InputError(
-                f"tensors must have shape {(count, size)} or {(count, size, size)} to match "
-                f"the centers, not {tensors.shape}."
-            )
-        checked = [positive_definite(tensor, f"Tensor {r}") for r, tensor in enumerate(tensors)]
+        if form is not None:
+            require_choice("form", form, *FORMS)
+        parts = {"shared": shared, "factors": factors, "signs": signs}
+        if form == "low-rank" or (form is None and factors is not None):
+            low = _low_rank(tensors, rank, parts, count, size)
+            vars(self).update(vars(low), form="low-rank", rank=low.factors.shape[2])
+        elif rank is not None or any(part is not None for part in parts.values()):
+            raise InputError('rank, shared, factors and signs belong to form="low-rank".')
+        else:
+            checked = _checked(tensors, form, count, size)
+            vars(self).update(tensors=checked, form=FORMS[checked.ndim - 2])
         rho, gamma = _sharpness(weighting, rho, gamma, size)
         vars(self).update(
             centers=centers,
-            tensors=frozen(checked, "tensors"),
             weighting=weighting,
             rho=rho,
             gamma=gamma,
@@ -106,69 +130,73 @@ class BlendedMetric(Metric):
     def n_features(self) -> int:
         return int(self.centers.shape[1])
 
+    @cached_property
+    def tensors(self) -> np.ndarray:
+        """The M_r: (R, D) if diagonal, and otherwise (R, D, D). Low-rank ones are formed here."""
+        assert self._low is not None
+        require_metric_size(*self.centers.shape, full=True)
+        return frozen(self._low.dense(), "tensors")
+
     def weights(self, X: Any, *, sample_dim: str | None = None) -> Any:
         """The weights w_r at each point: (n, R), or (R,) for one point.
 
         A background's weight comes last, as one more.
         """
-        layout = Layout.along("center", range(len(self._arrays.centers)))
+        layout = Layout.along("center", range(len(self._logits.centers)))
         return self._pointwise(self._weights, X, sample_dim, "weights", lambda _: layout)
 
     def _weights(self, points: np.ndarray) -> np.ndarray:
-        field = self._arrays
-        logits = field.bias + (points - field.origin) @ field.tilt.T
-        for r in range(len(self.centers) if field.rho else 0):
-            offsets = points - self.centers[r]
-            logits[:, r] -= field.rho / 2 * squared_lengths(offsets, self.tensors[r])
+        rule = self._logits
+        logits = rule.bias + (points - rule.origin) @ rule.tilt.T
+        for r in range(len(self.centers) if rule.rho else 0):
+            logits[:, r] -= rule.rho / 2 * self._squared_reach(points, r)
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         return weights / weights.sum(axis=1, keepdims=True)
 
-    def _matrices(self, points: np.ndarray) -> np.ndarray:
-        blend = np.tensordot(self._weights(points), self._terms, 1)
-        return blend if blend.ndim == 3 else blend[:, :, None] * np.eye(self.n_features)
+    def _squared_reach(self, points: np.ndarray, r: int) -> np.ndarray:
+        """From center r to each point, in that center's tensor."""
+        offsets, low = points - self.centers[r], self._low
+        return low.squared_lengths(offsets, r) if low else squared_lengths(offsets, self.tensors[r])
 
-    def _transport_rate(
-        self, point: np.ndarray, velocity: np.ndarray, vectors: np.ndarray
-    ) -> np.ndarray:
-        field, weights = self._arrays, self._weights(point[None])[0]
-        slopes, pulls = field.tilt.copy(), times_each(point - self.centers, self.tensors)
-        slopes[: len(pulls)] -= field.rho * pulls
-        gradients = weights[:, None] * (slopes - weights @ slopes)
-        lowered = times_each(velocity, self._terms)
-        change, matrix = np.tensordot([gradients @ velocity, weights], self._terms, 1)
-        twist = (vectors @ gradients.T) @ lowered - (vectors @ lowered.T) @ gradients
-        if matrix.ndim == 1:
-            return -0.5 * (vectors * change + twist) / matrix
-        return -0.5 * np.linalg.solve(matrix, (vectors @ change + twist).T).T
+    def _matrices(self, points: np.ndarray) -> np.ndarray:
+        weights, size = self._weights(points), self.n_features
+        if self._low and self.background is None:
+            return np.array([self._low.blend(row) for row in weights]).reshape(-1, size, size)
+        blend = np.tensordot(weights, self._terms, 1)
+        return blend if blend.ndim == 3 else blend[:, :, None] * np.eye(size)
 
     def _constant(self) -> np.ndarray | None:
-        return self.tensors[0] if len(self._terms) == 1 else None
+        return self.tensors[0] if len(self._logits.centers) == 1 else None
 
     def _straight_lengths(self, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         if self._constant() is not None:
             return super()._straight_lengths(points, pairs)
-        return straight_lengths(self._arrays, points, pairs)[1]
+        return _solver_of(self).straight_lengths(points, pairs)
 
     def _route_lengths(self, bases: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self._constant() is not None:
             return super()._route_lengths(bases, points)
-        lengths = np.empty((len(bases), len(points)))
-        route_lengths(self._arrays, graph_of(self), read_only(bases), read_only(points), lengths)
-        return lengths
+        return _solver_of(self).route_lengths(bases, points)
 
     def _whitening(self, point: np.ndarray) -> np.ndarray:
-        return mean_whitening(self._arrays)
+        evenly = np.full(len(self.centers), 1 / len(self.centers))
+        return mean_whitening(self._low.blend(evenly)[None] if self._low else self.tensors)
 
     def _remote_feature(self, point: np.ndarray) -> int | None:
-        units = np.sqrt(self._arrays.diagonals[: len(self.centers)].mean(axis=0))
-        offsets = np.abs(np.vstack([point, self.centers]) - self._arrays.origin) * units
+        diagonals = self._low.diagonals() if self._low else self.tensors
+        units = np.sqrt(np.einsum("rdd->d" if diagonals.ndim == 3 else "rd->d", diagonals))
+        offsets = np.abs(np.vstack([point, self.centers]) - self._logits.origin) * units
         far = offsets[0].max() > _REMOTE * offsets[1:].max() > 0
         return int(offsets[0].argmax()) if far else None
 
     def _solver(self) -> Solver:
-        if (tensor := self._constant()) is not None:
-            return StraightLines(tensor)
-        return Collocation(lambda: nullcontext(self._arrays), graph=partial(graph_of, self))
+        return _solver_of(self) if (tensor := self._constant()) is None else StraightLines(tensor)
+
+    @property
+    def _low(self) -> LowRank | None:
+        if self.shared is None or self.factors is None or self.signs is None:
+            return None
+        return LowRank(self.shared, self.factors, self.signs)
 
     @cached_property
     def _terms(self) -> np.ndarray:
@@ -179,35 +207,28 @@ class BlendedMetric(Metric):
         return np.concatenate([self.tensors, last[None]])
 
     @cached_property
-    def _arrays(self) -> Field:
-        """Writable copies, so that every kind of field has the same compiled signature."""
-        terms, full, extra = self._terms, self.tensors.ndim == 3, self.background is not None
-        diagonals = (terms.diagonal(axis1=1, axis2=2) if full else terms).copy()
-        origin = self.centers.mean(axis=0)
+    def _logits(self) -> Logits:
+        origin, extra = self.centers.mean(axis=0), int(self.background is not None)
         centers = np.vstack([self.centers, *[origin] * extra])
         tilt = times(centers - origin, np.zeros(()) if self.gamma is None else self.gamma)
         bias = -0.5 * np.einsum("rd,rd->r", tilt, centers - origin)
         bias[len(self.centers) :] = self.background_logit
-        return Field(
-            kind=FULL if full else DIAGONAL,
-            tensors=terms.copy() if full else diagonals.reshape(len(diagonals), 1, -1),
-            inverses=np.linalg.inv(terms) if full else np.empty((0, 0, 0)),
-            diagonals=diagonals,
-            diagonals_t=diagonals.T.copy(),
-            centers=centers,
-            rho=self.rho or 0.0,
-            background=extra,
-            bias=bias,
-            tilt=tilt,
-            origin=origin,
-            callback=0,
-            exchange=np.empty((0, 0, 0)),
-        )
+        return Logits(centers, self.rho or 0.0, extra, bias, tilt, origin)
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        """Those that make this metric again, without the later ones that it doesn't use."""
+        tensors = ("shared", "factors", "signs") if self._low else ("tensors",)
+        walls = () if self.background is None else ("background", "background_logit")
+        names = ("centers", *tensors, "weighting", "rho", "gamma", *walls)
+        return {name: getattr(self, name) for name in names}
 
     @cached_property
     def _digest(self) -> str:
-        digest = hashlib.sha256(repr((self.weighting, self.rho, self.tensors.shape)).encode())
-        for array in (self.centers, self.tensors, self.gamma):
+        tensors = [*vars(self._low).values()] if self._low else [self.tensors]
+        shapes = [array.shape for array in tensors]
+        digest = hashlib.sha256(repr((self.weighting, self.rho, *shapes)).encode())
+        for array in (self.centers, *tensors, self.gamma):
             digest.update(b"" if array is None else (array + 0.0).tobytes())
         if self.background is not None:
             digest.update(np.append(self.background, self.background_logit + 0.0).tobytes())
@@ -223,10 +244,11 @@ class BlendedMetric(Metric):
         return self._digest
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, ({name: getattr(self, name) for name in ARGUMENTS},)
+        names = (*self._arguments, "background", "background_logit", "form", "rank", "_digest")
+        return _restore, ({name: getattr(self, name) for name in names},)
 
     def __repr__(self) -> str:
-        form = "full" if self.tensors.ndim == 3 else "diagonal"
+        form = f"rank-{self.rank}" if self.rank else self.form
         weights = "global weights" if self.rho is None else f"local weights, rho={self.rho:.4g}"
         weights += ", a background" * (self.background is not None)
         count = len(self.centers)
@@ -234,9 +256,15 @@ class BlendedMetric(Metric):
 
 
 @lru_cache(maxsize=4)
-def graph_of(metric: BlendedMetric) -> Graph:
+def _solver_of(metric: BlendedMetric) -> BlendCollocation | Charted:
     """Built once in a process, although each task brings its own copy of the metric."""
-    return build_graph(metric._arrays)
+    logits = metric._logits
+    # Beside a background's constant logit, the shared matrix bends geodesics in every direction.
+    if metric._low and metric.background is None:
+        return low_rank_solver(logits, metric._low)
+    terms = metric._terms
+    charted = common_axes_solver(logits, terms) if terms.ndim == 3 else None
+    return charted or BlendCollocation(field_of(logits, terms))
 
 
 def euclidean_metric(n_features: int) -> BlendedMetric:
@@ -251,6 +279,33 @@ def _restore(arguments: dict[str, Any]) -> BlendedMetric:
             value.flags.writeable = False
     vars(metric).update(arguments)
     return metric
+
+
+def _checked(tensors: Any, form: str | None, count: int, size: int) -> np.ndarray:
+    if tensors is None:
+        raise InputError("BlendedMetric needs tensors, or the factors of low-rank ones.")
+    tensors, shapes = frozen(tensors, "tensors"), [(count, size), (count, size, size)]
+    allowed = shapes if form is None else [shapes[FORMS.index(form)]]
+    if tensors.shape not in allowed:
+        raise InputError(
+            f"tensors must have shape {' or '.join(map(str, allowed))} to match "
+            f"the centers, not {tensors.shape}."
+        )
+    return frozen([positive_definite(m, f"Tensor {r}") for r, m in enumerate(tensors)], "tensors")
+
+
+def _low_rank(
+    tensors: Any, rank: int | None, parts: dict[str, Any], count: int, size: int
+) -> LowRank:
+    if rank is not None:
+        require_count("rank", rank)
+    if tensors is not None and all(part is None for part in parts.values()):
+        parts = vars(LowRank.nearest(_checked(tensors, "full", count, size), rank or DEFAULT_RANK))
+    elif tensors is not None or parts["factors"] is None:
+        raise InputError('form="low-rank" takes either full tensors, or shared and factors.')
+    elif rank is not None and np.shape(parts["factors"])[2:] != (rank,):
+        raise InputError(f"rank is {rank}, but factors has shape {np.shape(parts['factors'])}.")
+    return LowRank.checked(count=count, size=size, **parts)
 
 
 def _background(tensor: Any, logit: float, weighting: str, size: int) -> np.ndarray | None:

@@ -1,36 +1,35 @@
 """The solver of blended and function metrics: adaptive Gauss collocation, in the kernels."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from riemdask.errors import InputError, Status
-from riemdask.geometry.landmarks import no_graph
-from riemdask.geometry.solver import Curve, Solutions, SolveOptions, read_only
+from riemdask.geometry.landmarks import build_graph, no_graph, straight_lengths
+from riemdask.geometry.solver import Curve, Solutions, SolveOptions, as_rows
 from riemdask.kernels.geodesics.adaptive import Goal
-from riemdask.kernels.geodesics.exps import solve_exps
+from riemdask.kernels.geodesics.carrying import Cargo, solve_transports
+from riemdask.kernels.geodesics.exps import Shots, solve_exps
 from riemdask.kernels.geodesics.field import Field
-from riemdask.kernels.geodesics.lbfgs import most_elements
-from riemdask.kernels.geodesics.logs import CHORD, DETOURS, THOROUGH, Guesses, solve_logs
-from riemdask.kernels.geodesics.routes import Graph
+from riemdask.kernels.geodesics.logs import CHORD, DETOURS, THOROUGH, Rows, solve_logs
+from riemdask.kernels.geodesics.routes import Bounds, Graph, Tree, measure_routes
+from riemdask.kernels.geodesics.work import Curves, Room, most_elements, room_for
 from riemdask.kernels.lanes import WIDTH
 
 _SEARCH_CODES = {"chord": CHORD, "detours": DETOURS, "thorough": THOROUGH}
 
 
-@dataclass(frozen=True)
 class Collocation:
-    """A `Solver` for any metric that the kernels can evaluate.
+    """A `Solver` for any metric that the kernels can evaluate. A subclass supplies the field."""
 
-    `field` opens the metric for use by one thread. If it isn't defined everywhere, `contains`
-    says which of (n, D) points lie in its domain. `graph` gives its landmarks, if it has any.
-    """
+    def _room(self) -> AbstractContextManager[Room]:
+        raise NotImplementedError
 
-    field: Callable[[], AbstractContextManager[Field]]
-    contains: Callable[[np.ndarray], np.ndarray] | None = None
-    graph: Callable[[], Graph] | None = None
+    def _landmarks(self) -> Graph | None:
+        return None
 
     def solve(
         self,
@@ -40,44 +39,116 @@ class Collocation:
         guesses: Sequence[Curve | None] | None = None,
         curves: bool = False,
     ) -> Solutions:
-        count, tol = len(ends), float(options.tol)
-        outside = np.zeros(count, bool) if self.contains is None else ~self.contains(ends)
-        if outside.any():
-            ends = read_only(np.where(outside[:, None], starts, ends))  # which costs no solve
+        (count, size), tol = ends.shape, options.tol
         # Inside an element the order is half that at its ends, so the mesh has to be finer.
         most_roughness = max(100 * tol**2, 1e-3 * tol) if options.interior else np.inf
-        packed, search = _packed(guesses or (), *ends.shape), _SEARCH_CODES[options.search]
-        log, distance, error = np.empty(ends.shape), np.empty(count), np.empty(count)
-        n_iter, status = np.empty((2, count), np.int64)
-        out = (log, distance, error, n_iter, status)
-        goal, size = Goal(tol, most_roughness, not options.length_only), ends.shape[1]
-        graph = self.graph() if self.graph and search != CHORD and size > 1 else no_graph(size)
-        with self.field() as field:
-            kept = solve_logs(field, graph, starts, ends, packed, goal, search, curves, out)
-        status[outside], error[outside] = Status.OUT_OF_DOMAIN, np.inf
-        if not curves:
-            return Solutions(*out)
-        rows = zip(np.broadcast_to(starts, ends.shape), kept, strict=True)
-        return Solutions(*out, [Curve(start.copy(), *course) for start, course in rows])
+        goal = Goal(tol, most_roughness, not options.length_only, options.draft)
+        packed, search = _packed(guesses or (), count, size), _SEARCH_CODES[options.search]
+        out = np.empty(ends.shape), *np.empty((2, count)), *np.empty((2, count), np.int64)
+        room_to_keep = 2 * most_elements(size) * curves
+        kept = Curves(
+            np.empty(count + 1, np.int64),
+            np.empty((room_to_keep, size, WIDTH)),
+            np.empty(room_to_keep),
+        )
+        graph = (search != CHORD and size > 1 and self._landmarks()) or no_graph(size)
+        found: list[Curve | None] = []
+        with self._room() as room:
+            n_terms, done = len(room.aside.logits), 0
+            tree, spare = Tree.over(graph, n_terms), (np.empty((7, size)), np.empty(n_terms))
+            rows = Rows(starts, ends, packed, search, kept, *spare, *out)
+            while done < count:
+                first, done = done, solve_logs(room, tree, rows, goal, done)
+                for row in range(first, done * curves):
+                    own, start = slice(*kept.first[row : row + 2]), starts[row % len(starts)]
+                    parts = start, kept.velocity[own], kept.durations[own]
+                    found.append(Curve(*(part.copy() for part in parts)))
+        return Solutions(*out, found if curves else None)
 
     def exp(self, starts: np.ndarray, vectors: np.ndarray, tol: float) -> tuple[np.ndarray, ...]:
         out = np.empty(vectors.shape), np.empty(len(vectors)), np.empty(len(vectors), np.int64)
-        with self.field() as field:
-            solve_exps(field, starts, vectors, float(tol), *out)
+        with self._room() as room:
+            solve_exps(room, Shots(starts, vectors, tol, *out))
+        return out
+
+    def transport(
+        self, curves: Sequence[Curve], vectors: np.ndarray, tol: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        (count, _, size), starts = vectors.shape, np.array([curve.start for curve in curves])
+        out = np.zeros(vectors.shape), np.empty(count)
+        given = starts, _packed(curves, count, size), np.ascontiguousarray(vectors), tol
+        with self._room() as room:
+            by_center = np.empty((2, len(room.aside.logits), size, WIDTH))
+            solve_transports(room, Cargo(*given, *out, np.empty(vectors.shape[1:]), by_center))
         return out
 
 
-def _packed(guesses: Sequence[Curve | None], count: int, size: int) -> Guesses:
-    given = {row: guess for row, guess in enumerate(guesses) if guess is not None}
+@dataclass(frozen=True, eq=False)
+class BlendCollocation(Collocation):
+    """For blended tensors, which also have a graph of routes."""
+
+    field: Field
+
+    def _room(self) -> AbstractContextManager[Room]:
+        return room_for(self.field)
+
+    def _landmarks(self) -> Graph:
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return build_graph(self.field)
+
+    def straight_lengths(self, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        return straight_lengths(self.field, points, pairs)[1]
+
+    def route_lengths(self, bases: np.ndarray, points: np.ndarray) -> np.ndarray:
+        bounds = Bounds(as_rows(bases), as_rows(points), np.empty((len(bases), len(points))))
+        tree = Tree.over(self._graph, len(self.field.centers))
+        with self._room() as room:
+            measure_routes(room, tree, bounds)
+        return bounds.lengths
+
+
+@dataclass(frozen=True, eq=False)
+class CallbackCollocation(Collocation):
+    """For a function: `field` opens it for one thread, and `contains` tests (n, D) points."""
+
+    field: Callable[[], AbstractContextManager[Field]]
+    contains: Callable[[np.ndarray], np.ndarray]
+
+    @contextmanager
+    def _room(self) -> Iterator[Room]:
+        with self.field() as field, room_for(field) as room:
+            yield room
+
+    def solve(
+        self,
+        starts: np.ndarray,
+        ends: np.ndarray,
+        options: SolveOptions,
+        guesses: Sequence[Curve | None] | None = None,
+        curves: bool = False,
+    ) -> Solutions:
+        outside = ~self.contains(ends)
+        # The way from a start to itself costs no solve.
+        ends = as_rows(np.where(outside[:, None], starts, ends))
+        solved = super().solve(starts, ends, options, guesses, curves)
+        solved.status[outside], solved.error[outside] = Status.OUT_OF_DOMAIN, np.inf
+        return solved
+
+
+def _packed(curves: Sequence[Curve | None], count: int, size: int) -> Curves:
+    given = {row: curve for row, curve in enumerate(curves) if curve is not None}
     elements, most = np.zeros(count + 1, np.int64), most_elements(size)
-    for row, guess in given.items():
-        elements[row + 1] = pieces = len(guess.durations)
+    for row, curve in given.items():
+        elements[row + 1] = pieces = len(curve.durations)
         # The kernels check no bounds.
-        if guess.velocity.shape != (pieces, size, WIDTH) or pieces > most:
+        if curve.velocity.shape != (pieces, size, WIDTH) or pieces > most:
             raise InputError(
                 f"The guess for row {row} must have {size} features and at most {most:,} pieces."
             )
-    return Guesses(
+    return Curves(
         np.cumsum(elements),
         np.concatenate([np.empty((0, size, WIDTH)), *(c.velocity for c in given.values())]).copy(),
         np.concatenate([np.empty(0), *(curve.durations for curve in given.values())]),

@@ -3,13 +3,15 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from riemdask.arguments import require_count
-from riemdask.errors import InputError, SolverError, Status
-from riemdask.geometry.collocation import Collocation
+from riemdask.errors import InputError
+from riemdask.geometry.collocation import CallbackCollocation
+from riemdask.geometry.fields import empty_tables
 from riemdask.geometry.metric import Metric
 from riemdask.geometry.solver import Solver
 from riemdask.geometry.tensors import require_metric_size
@@ -132,18 +134,8 @@ class FunctionMetric(Metric):
             raise InputError(f"matrix(x) is not finite and positive definite at x = {point}.")
         return matrices
 
-    def _transport_rate(
-        self, point: np.ndarray, velocity: np.ndarray, vectors: np.ndarray
-    ) -> np.ndarray:
-        value = self._at(point)
-        slopes = self._slopes(point, value, velocity)
-        if not np.isfinite(slopes).all():
-            raise SolverError(f"The transport failed: {Status.OUT_OF_DOMAIN.advice}.")
-        across = np.tensordot(velocity, slopes, 1)
-        return -0.5 * np.linalg.solve(value, (slopes @ velocity + across - across.T) @ vectors.T).T
-
     def _solver(self) -> Solver:
-        return Collocation(self._field, self._contains)
+        return CallbackCollocation(self._field, self._contains)
 
     @contextmanager
     def _field(self) -> Iterator[kernel.Field]:
@@ -153,10 +145,8 @@ class FunctionMetric(Metric):
         no_centers = np.empty((0, size))
         yield kernel.Field(
             kind=kernel.FUNCTION,
-            tensors=responder.matrix,
-            inverses=np.empty((0, 0, 0)),
-            diagonals=no_centers,
-            diagonals_t=np.empty((size, 0)),
+            tables=replace(empty_tables(np.float64), tensors=responder.matrix),
+            singles=empty_tables(np.float32),
             centers=no_centers,
             rho=0.0,
             background=False,
@@ -186,10 +176,12 @@ class _Responder:
 
     def __init__(self, metric: FunctionMetric) -> None:
         self.metric = metric
-        self.exchange = np.empty((5, metric.n_features, WIDTH))
+        self.exchange = np.empty((6, metric.n_features, WIDTH))
         self.matrix = np.empty((1, metric.n_features, metric.n_features))
         self.failure: BaseException | None = None
         self.unchecked = metric.derivative is not None
+        # For each node of the element last asked about: M, and the matrix of the twist.
+        self.at_nodes: list[tuple[np.ndarray, np.ndarray]] = []
 
     def __call__(self, request: int) -> None:
         self.matrix[:] = self.exchange[kernel.MOMENTUM :] = np.nan
@@ -198,13 +190,21 @@ class _Responder:
         try:
             if request == kernel.ASK_MATRIX:
                 self.matrix[0] = self.metric._at(self.exchange[kernel.POSITION, :, 0])
-            else:
+            elif request == kernel.ASK_NODES:
                 self._fill_nodes()
+            else:
+                self._twist()
         except BaseException as failure:
             # An exception can't cross compiled code: the NaNs end the solve, and it is raised then.
             self.failure = failure
 
+    def _twist(self) -> None:
+        for node, (value, twist) in zip(self.exchange.T, self.at_nodes, strict=False):
+            carried = node[:, kernel.CARRIED]
+            node[:, kernel.MOMENTUM], node[:, kernel.FORCE] = value @ carried, twist @ carried
+
     def _fill_nodes(self) -> None:
+        self.at_nodes.clear()
         for node in self.exchange.transpose(2, 0, 1):
             point, velocity = node[kernel.POSITION], node[kernel.VELOCITY]
             value = self.metric._at(point)
@@ -213,7 +213,9 @@ class _Responder:
             if self.unchecked:
                 self.metric._check_derivative(point, value, velocity)
             slopes = self.metric._slopes(point, value, velocity)
-            node[kernel.FORCE] = 0.5 * velocity @ (velocity @ slopes)
+            across = velocity @ slopes
+            self.at_nodes.append((value, 0.5 * (slopes @ velocity - across + across.T)))
+            node[kernel.FORCE] = 0.5 * velocity @ across
             node[kernel.SCALE] = value.diagonal()
             if np.isfinite(node[kernel.FORCE]).all():
                 node[kernel.MOMENTUM] = value @ velocity

@@ -1,5 +1,7 @@
 """The graph of landmarks in which a blended metric's routes are sought."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
@@ -8,10 +10,11 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats.qmc import Halton
 
-from riemdask.geometry.solver import read_only
+from riemdask.geometry.solver import as_rows
 from riemdask.geometry.tensors import times
-from riemdask.kernels.geodesics.field import Field
-from riemdask.kernels.geodesics.routes import Graph, segment_lengths
+from riemdask.kernels.geodesics.field import LOW_RANK, Field
+from riemdask.kernels.geodesics.routes import Graph, Segments, measure_segments
+from riemdask.kernels.geodesics.work import room_for
 
 # A short cut may run through empty space, but only few dimensions can be filled with landmarks.
 _IN_A_BOX = {2: 2048, 3: 1024}
@@ -26,11 +29,13 @@ _MOST_CENTERS, _MOST_WORK = 1000, 4e9
 def build_graph(field: Field) -> Graph:
     """The centers, and in few dimensions points around them, each joined to its nearest."""
     terms, size = field.centers.shape
-    per_edge = field.tensors.size + 50 * terms
+    per_edge = field.tables.tensors.size + 50 * terms
     affordable = int(_MOST_WORK / (per_edge * _EDGES_OF_A_CENTER))
     centers = field.centers[: terms - field.background]
     centers = centers[:: -(-len(centers) // np.clip(affordable, 1, _MOST_CENTERS))]
-    whitening = mean_whitening(field)
+    local = field.tables.tensors[: terms - field.background]
+    # The chart of low-rank tensors makes their mean diagonal.
+    whitening = mean_whitening(field.tables.diagonals if field.kind == LOW_RANK else local)
     white = whitened(centers, whitening)
     gaps = cdist(white, white)
     nearest = np.argsort(gaps, kind="stable")[:, : _EDGES_OF_A_CENTER + 1]
@@ -54,6 +59,7 @@ def build_graph(field: Field) -> Graph:
     )
 
 
+@lru_cache(maxsize=4)
 def no_graph(size: int) -> Graph:
     table, numbers = np.empty((0, size)), np.zeros(1, np.int64)
     return Graph(table, 0, np.ones((1, size)), table.T.copy(), table, numbers, numbers, np.empty(0))
@@ -65,13 +71,14 @@ def straight_lengths(
     """The logits at `points` (N, D), and the lengths of the segments between `pairs` (n, 2)."""
     logits, lengths = np.empty((len(points), len(field.centers))), np.empty(len(pairs))
     pairs = np.ascontiguousarray(pairs, np.int64)
-    segment_lengths(field, read_only(points), pairs, logits, lengths)
+    with room_for(field) as room:
+        measure_segments(room, Segments(as_rows(points), pairs, logits, lengths))
     return logits, lengths
 
 
-def mean_whitening(field: Field) -> np.ndarray:
-    """W with WᵀW the mean of the local tensors: (D, D), or (1, D) if diagonal."""
-    mean = field.tensors[: len(field.tensors) - field.background].mean(axis=0)
+def mean_whitening(tensors: np.ndarray) -> np.ndarray:
+    """W with WᵀW the mean of the tensors: (D, D), or (1, D) if diagonal."""
+    mean = np.atleast_2d(tensors.mean(axis=0))
     return np.linalg.cholesky(mean).T.copy() if len(mean) > 1 else np.sqrt(mean)
 
 

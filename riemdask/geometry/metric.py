@@ -18,7 +18,7 @@ from riemdask.geometry.solver import (
     Space,
     exp_rows,
     require_solved,
-    solve_curve,
+    solve_curves,
     solve_rows,
 )
 from riemdask.geometry.transport import transport_rows
@@ -255,6 +255,6 @@ def _geodesic_block(
     b: np.ndarray,
     first_row: int,
 ) -> np.ndarray:
-    points = solve_curve(metric, a[0], b.ravel(), options).points(times)
+    points = solve_curves(metric, a[0], b.ravel(), options)[0].points(times)
     points[0], points[-1] = a[0], b.ravel()
     return points.reshape(1, -1)

@@ -27,6 +27,7 @@ class SolveOptions:
     search: str = "detours"
     interior: bool = False  # whether the curve must meet `tol` between its ends too
     length_only: bool = False  # whether the Log may miss `tol`, if the distance meets it
+    draft: bool = False  # whether the Log may be unchecked, and only about within `tol`
 
     def __post_init__(self) -> None:
         if not isinstance(self.tol, Real) or not _TIGHTEST <= self.tol <= _LOOSEST:
@@ -56,7 +57,7 @@ class Curve:
     @property
     def corners(self) -> np.ndarray:
         """Where the elements begin and end: (E + 1, D)."""
-        return np.vstack([self.start, self.start + np.cumsum(self.velocity @ WEIGHTS[0], axis=0)])
+        return np.vstack([self.start, self.start + np.cumsum(self.velocity @ WEIGHTS, axis=0)])
 
     def points(self, times: np.ndarray) -> np.ndarray:
         """The points at times in [0, 1]: (len(times), D)."""
@@ -89,7 +90,7 @@ class Solutions:
 
 
 class Solver(Protocol):
-    """Geodesics of one metric. `starts` is (1, D) or (n, D), and all arrays are `read_only`."""
+    """Geodesics of one metric. `starts` is (1, D) or (n, D), and all arrays are `as_rows`."""
 
     def solve(
         self,
@@ -103,6 +104,11 @@ class Solver(Protocol):
 
     def exp(self, starts: np.ndarray, vectors: np.ndarray, tol: float) -> tuple[np.ndarray, ...]:
         """Where each of the (n, D) vectors leads: the ends, their errors and their statuses."""
+
+    def transport(
+        self, curves: Sequence[Curve], vectors: np.ndarray, tol: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Carry (g, m, D) vectors along g geodesics: the results, and each geodesic's error."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +138,11 @@ class StraightLines:
     def exp(self, starts: np.ndarray, vectors: np.ndarray, tol: float) -> tuple[np.ndarray, ...]:
         return starts + vectors, np.zeros(len(vectors)), np.full(len(vectors), Status.CONVERGED)
 
+    def transport(
+        self, curves: Sequence[Curve], vectors: np.ndarray, tol: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return vectors, np.zeros(len(vectors))
+
 
 class Space(ABC):
     """What a kind of metric has to supply; everything else is built on these."""
@@ -148,12 +159,6 @@ class Space(ABC):
     @abstractmethod
     def _solver(self) -> Solver:
         """What finds this metric's geodesics."""
-
-    @abstractmethod
-    def _transport_rate(
-        self, point: np.ndarray, velocity: np.ndarray, vectors: np.ndarray
-    ) -> np.ndarray:
-        """u′ = −½ M⁻¹ [(∂_{c′}M) u + (∂_u M) c′ − ∇(c′ᵀ M u)] for each row u of `vectors`."""
 
     def _constant(self) -> np.ndarray | None:
         """The one tensor, (D,) or (D, D), of a metric that is known not to vary."""
@@ -229,14 +234,14 @@ def require_solved(
     solved.require_converged(first_row, cause=cause)
 
 
-def solve_curve(
-    metric: Space, start: np.ndarray, end: np.ndarray, options: SolveOptions, row: int = 0
-) -> Curve:
-    """The geodesic between two points, accurate to `tol` between its ends too."""
+def solve_curves(
+    metric: Space, starts: np.ndarray, ends: np.ndarray, options: SolveOptions, first_row: int = 0
+) -> list[Curve]:
+    """The geodesics between points, (D,) or (n, D), accurate to `tol` between their ends too."""
     whole = SolveOptions(options.tol, options.search, interior=True)
-    solved = solve_rows(metric, end, start, whole, curves=True)
-    solved.require_converged(row, option=None)
-    return cast(list[Curve], solved.curves)[0]
+    solved = solve_rows(metric, ends, starts, whole, curves=True)
+    solved.require_converged(first_row, option=None)
+    return cast(list[Curve], solved.curves)
 
 
 def exp_rows(
@@ -261,11 +266,9 @@ def matrix_at(metric: Space, point: np.ndarray) -> np.ndarray:
     return metric._matrices(_rows(metric, point))[0]
 
 
-def read_only(values: np.ndarray) -> np.ndarray:
-    """Rows as a read-only view, so that workers' read-only input needs no second compilation."""
-    rows = np.ascontiguousarray(np.atleast_2d(values), np.float64).view()
-    rows.flags.writeable = False
-    return rows
+def as_rows(values: np.ndarray) -> np.ndarray:
+    """(n, D) doubles, as the kernels take them."""
+    return np.ascontiguousarray(np.atleast_2d(values), np.float64)
 
 
 def _require_converged(
@@ -293,7 +296,7 @@ def _paired(metric: Space, rows: np.ndarray, bases: np.ndarray) -> tuple[np.ndar
 
 
 def _rows(metric: Space, values: np.ndarray) -> np.ndarray:
-    rows = read_only(values)
+    rows = as_rows(values)
     # The kernels check no bounds.
     if rows.ndim != 2 or rows.shape[1] != metric.n_features:
         raise InputError(f"The metric has {metric.n_features} features, not {rows.shape[1:]}.")

@@ -7,12 +7,14 @@ import numpy as np
 from riemdask.chunked.validation import as_floats
 from riemdask.errors import InputError
 
+FORMS = ("diagonal", "full", "low-rank")
+DEFAULT_RANK = 8
 MOST_FEATURES = 10_000
 MOST_CENTERS = 10_000
 MOST_TENSOR_BYTES = 2 * 2**30
 _ASYMMETRY = 1e-6
 # Past this condition number, after scaling to a unit diagonal, M⁻¹ has fewer than four digits.
-_WORST_CONDITION = 1e12
+WORST_CONDITION = 1e12
 
 
 def require_metric_size(
@@ -62,7 +64,7 @@ def positive_definite(tensor: np.ndarray, name: str) -> np.ndarray:
     if np.abs(scaled - scaled.T).max() > _ASYMMETRY:
         raise InputError(f"{name} is not symmetric.")
     spectrum = np.linalg.eigvalsh(scaled)
-    if spectrum[0] * _WORST_CONDITION <= spectrum[-1]:
+    if spectrum[0] * WORST_CONDITION <= spectrum[-1]:
         raise InputError(
             f"{name} is not positive definite: scaled to a unit diagonal, its smallest eigenvalue "
             f"is {spectrum[0]:.3g}. Add a multiple of the identity."

@@ -1,9 +1,10 @@
 """The one way in which kernels are compiled: without the GIL, and cached between processes.
 
-Every private name of numba that riemdask relies on is in this file.
+Every private name of numba that riemdask relies on is in this file, `linking` or `structs`.
 """
 
 import getpass
+import glob
 import hashlib
 import logging
 import os
@@ -11,15 +12,19 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
 from numba.core import config, serialize
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+
+from riemdask.kernels.linking import LanesCompiler, LeafCompiler
 
 logger = logging.getLogger(__name__)
 
@@ -28,18 +33,35 @@ _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 # The geodesic solver's sums keep their written order. Reordered, they round one way when freshly
 # compiled and another from the cache, and a hard solve can pass in one process but not the next.
 _FAST_MATH_BY_FAMILY = {"geodesics": {"contract"}}
+_IN_LANES = ("geodesics", "coarse")
+_LEAF = {
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    "_nrt": False,
+    "pipeline_class": LeafCompiler,
+}
+_LONGEST_WAIT = 120.0
 _DIGEST_LENGTH = 32
 _COMPILING = (
     "Compiling riemdask's kernels as they are needed. "
-    "This takes about a minute in all, once for each version and kind of CPU."
+    "This takes about 20 s in all, once for each version and kind of CPU."
 )
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use, and keep the machine code for later processes."""
-    dispatcher = _compile(function)
+    pipeline = LanesCompiler if _family(function).name in _IN_LANES else Compiler
+    dispatcher = _compile(function, no_cfunc_wrapper=True, pipeline_class=pipeline)
     dispatcher._cache = _KernelCache(function)
+    dispatcher.compile = partial(_compile_in_turn, dispatcher.compile, dispatcher)
     return dispatcher
+
+
+def is_cached(dispatcher: Any) -> bool:
+    """Whether some process has compiled a kernel before, if perhaps for another kind of CPU."""
+    function = dispatcher.py_func
+    folders = (root / _folder_name(_family(function)) for root in _cache_roots())
+    return any(glob.glob(f"{function.__name__}-*", root_dir=folder) for folder in folders)
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -48,17 +70,39 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 def leaf(function: Callable[..., Any]) -> Any:
-    """Compile a helper that allocates nothing, and so need not count references to its arrays.
+    """Compile a helper of the families in lanes. It allocates nothing, and Python can't call it."""
+    return _compile(function, **_LEAF)
 
-    That counting is most of the code, and of the compile time, where arrays come in tuples.
-    Python can't call a leaf.
-    """
-    return _compile(function, no_cfunc_wrapper=True, no_cpython_wrapper=True, _nrt=False)
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A leaf that is copied into its callers: the body of a hot loop."""
+    return _compile(function, forceinline=True, **_LEAF)
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     options["fastmath"] = _FAST_MATH_BY_FAMILY.get(_family(function).name, _FAST_MATH)
     return numba.jit(function, nopython=True, nogil=True, error_model="numpy", **options)
+
+
+def _compile_in_turn(compile_: Callable[[Any], Any], dispatcher: Any, signature: Any) -> Any:
+    """Processes that share the cache wait for the first of them, and then load what it made."""
+    if is_cached(dispatcher):
+        return compile_(signature)
+    with global_compiler_lock, ExitStack() as held:
+        # Without a lock, or after too long, each compiles for itself.
+        with suppress(OSError, NotImplementedError):
+            root = _cache_roots()[0]
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _require_ours(root)
+            lock = root / f"{dispatcher.py_func.__name__}.lock"
+            held.callback(_remove, lock)
+            held.enter_context(FileLock(lock, _LONGEST_WAIT))
+        return compile_(signature)
+
+
+def _remove(lock: Path) -> None:
+    with suppress(OSError):  # on Windows, the next process may hold it
+        lock.unlink()
 
 
 class _KernelCache(NullCache):

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.optimize import brentq
 from threadpoolctl import ThreadpoolController
 
-from riemdask.arguments import is_number
+from riemdask.arguments import is_number, require_choice, require_count
 from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
-from riemdask.geometry.tensors import squared_lengths, times_each
+from riemdask.geometry.tensors import FORMS, times_each
 
 MAX_BYTES = 8e9
 MEDIAN_WEIGHT = 0.7
@@ -50,14 +50,25 @@ def require_rho(value: Any) -> None:
         raise InputError(f"rho must be 'auto' or a positive number, not {value!r}.")
 
 
-def blend(
-    centers: np.ndarray, tensors: np.ndarray, rho: float | str, points: np.ndarray
-) -> BlendedMetric:
-    """The locally weighted metric; `rho="auto"` is found from `points` (n, D)."""
+def require_form(form: Any, rank: Any) -> None:
+    require_choice("form", form, *FORMS)
+    require_count("rank", rank)
+
+
+def in_form(centers: np.ndarray, tensors: np.ndarray, form: str, rank: int) -> BlendedMetric:
+    """Learned tensors (R, D) or (R, D, D) as a metric, whose rho has yet to be chosen."""
     if tensors.ndim == 3:
-        tensors = (tensors + tensors.transpose(0, 2, 1)) / 2
-    chosen = auto_rho(centers, tensors, points) if isinstance(rho, str) else float(rho)
-    return BlendedMetric(centers, tensors, weighting="local", rho=chosen)
+        tensors = (tensors + tensors.mT) / 2
+    return BlendedMetric(centers, tensors, form=form, rank=rank if form == "low-rank" else None)
+
+
+def with_weights(metric: BlendedMetric, **weights: Any) -> BlendedMetric:
+    return BlendedMetric(**metric._arguments | weights)
+
+
+def blend(metric: BlendedMetric, rho: float | str, points: np.ndarray) -> BlendedMetric:
+    """The locally weighted metric; `rho="auto"` is found from `points` (n, D)."""
+    return with_weights(metric, rho=auto_rho(metric, points) if isinstance(rho, str) else rho)
 
 
 def shrink(tensors: np.ndarray, target: np.ndarray, shrinkage: float) -> np.ndarray:
@@ -78,19 +89,18 @@ def in_data_units(tensors: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return tensors / (np.outer(scale, scale) if tensors.ndim == 3 else scale**2)
 
 
-def auto_rho(centers: np.ndarray, tensors: np.ndarray, points: np.ndarray) -> float:
+def auto_rho(metric: BlendedMetric, points: np.ndarray) -> float:
     """The rho at which the median point's largest weight is `MEDIAN_WEIGHT`.
 
     Where no rho reaches that, as with one centre, it is 1 over the typical squared distance.
     """
-    points = points[:: 1 + len(points) * len(centers) // _MOST_ENTRIES]
-    distances = np.empty((len(points), len(centers)))
-    for r, (center, tensor) in enumerate(zip(centers, tensors, strict=True)):
-        distances[:, r] = squared_lengths(points - center, tensor)
+    count = len(metric.centers)
+    points = points[:: 1 + len(points) * count // _MOST_ENTRIES]
+    distances = np.column_stack([metric._squared_reach(points, r) for r in range(count)])
     distances.sort(axis=1)
     typical = float(np.median(distances)) or 1.0
     gaps = distances - distances[:, :1]
-    if len(centers) == 1 or (runner_up := np.median(gaps[:, 1])) <= _SMALLEST_GAP * typical:
+    if count == 1 or (runner_up := np.median(gaps[:, 1])) <= _SMALLEST_GAP * typical:
         return 1 / typical
 
     def excess(log_rho: float) -> float:

@@ -11,14 +11,16 @@ from sklearn.utils import check_random_state
 from riemdask.arguments import require_choice, require_count, require_share
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import RiemdaskWarning
-from riemdask.geometry.tensors import require_metric_size
+from riemdask.geometry.tensors import DEFAULT_RANK, require_metric_size
 from riemdask.learning.axes import column_scale
 from riemdask.learning.blending import (
     IN_PYTHON,
     Words,
     blend,
     in_data_units,
+    in_form,
     one_thread,
+    require_form,
     require_memory,
     require_rho,
     shrink,
@@ -37,7 +39,10 @@ class LocalCovariance(ChunkedEstimator):
     Parameters
     ----------
     n_centers : int
-    form : {"full", "diagonal"}
+    form : {"full", "diagonal", "low-rank"}
+    rank : int
+        Of each centre's own term, if the form is "low-rank". Full tensors are learned, and each
+        keeps the directions in which it differs most from a shared matrix.
     rho : float or "auto"
         Sharpness of the blend. "auto" gives the median row a largest weight of 0.7.
     shrinkage : float
@@ -71,6 +76,7 @@ class LocalCovariance(ChunkedEstimator):
     n_centers: int = 10
     _: KW_ONLY
     form: str = "full"
+    rank: int = DEFAULT_RANK
     rho: float | str = "auto"
     shrinkage: float = 0.1
     standardize: bool = True
@@ -92,14 +98,15 @@ class LocalCovariance(ChunkedEstimator):
             scaled = (points - points[0]) / scale
             cells = cluster(scaled, self.n_centers, seed, warn=True)
             centers = np.stack([points[cell].mean(axis=0) for cell in cells])
-            full = self.form == "full"
+            full = self.form != "diagonal"
             tensors, _ = inverse_covariances([scaled[cell] for cell in cells], full, self.shrinkage)
-            self.metric_ = blend(centers, in_data_units(tensors, scale), self.rho, points)
+            metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
+            self.metric_ = blend(metric, self.rho, points)
         return self
 
     def _check_arguments(self) -> None:
         require_count("n_centers", self.n_centers)
-        require_choice("form", self.form, "full", "diagonal")
+        require_form(self.form, self.rank)
         require_rho(self.rho)
         require_share("shrinkage", self.shrinkage, allow_zero=False)
         require_choice("standardize", self.standardize, True, False)
@@ -139,7 +146,7 @@ def require_clustering_size(
     """Refuse a fit past the limits."""
     n_rows = min(learner.max_samples, n_samples)
     require_metric_size(
-        learner.n_centers, n_features, learner.form == "full", words.centers, words.reducer
+        learner.n_centers, n_features, learner.form != "diagonal", words.centers, words.reducer
     )
     require_memory(
         6 * n_rows * n_features,

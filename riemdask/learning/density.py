@@ -11,9 +11,16 @@ from riemdask.arguments import is_number, require_choice, require_count, require
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
-from riemdask.geometry.tensors import squared_lengths
+from riemdask.geometry.tensors import DEFAULT_RANK
 from riemdask.learning.axes import column_scale
-from riemdask.learning.blending import in_data_units, one_thread, require_rho
+from riemdask.learning.blending import (
+    in_data_units,
+    in_form,
+    one_thread,
+    require_form,
+    require_rho,
+    with_weights,
+)
 from riemdask.learning.covariance import (
     LocalCovariance,
     cluster,
@@ -50,7 +57,7 @@ class LocalDensity(ChunkedEstimator):
         Sharpness of the blend, and so of the data's edge.
     standardize : bool or "auto"
         "auto" standardises if the columns' deviations differ more than tenfold.
-    form, shrinkage, max_samples, random_state, sample_dim
+    form, rank, shrinkage, max_samples, random_state, sample_dim
         As in `LocalCovariance`.
 
     Attributes
@@ -81,6 +88,7 @@ class LocalDensity(ChunkedEstimator):
     _: KW_ONLY
     void_cost: float = 40.0
     form: str = "full"
+    rank: int = DEFAULT_RANK
     rho: float | str = "auto"
     shrinkage: float = 0.3
     standardize: bool | str = "auto"
@@ -108,20 +116,18 @@ class LocalDensity(ChunkedEstimator):
         return self
 
     def _blend(self, points: np.ndarray, scale: np.ndarray, seed: int) -> BlendedMetric:
-        scaled, full = (points - points[0]) / scale, self.form == "full"
+        scaled, full = (points - points[0]) / scale, self.form != "diagonal"
         count = clustering_of(self, self.n_samples_used_, len(scale)).n_centers
         cells = cluster(scaled, count, seed, warn=self.n_centers != "auto")
         centers = np.stack([points[cell].mean(axis=0) for cell in cells])
         tensors, variance = inverse_covariances([scaled[c] for c in cells], full, self.shrinkage)
-        tensors = in_data_units((tensors + tensors.mT) / 2 if full else tensors, scale)
-        terms = zip(centers, tensors, strict=True)
-        squares = np.min([squared_lengths(points - center, M) for center, M in terms], axis=0)
+        metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
+        squares = np.min([metric._squared_reach(points, r) for r in range(len(centers))], axis=0)
         usual, edge = np.maximum(np.quantile(squares, [0.5, _INSIDE]), 1.0)
         rho = _SHARPNESS / usual if isinstance(self.rho, str) else self.rho
         # At the data's edge, the background adds about as much as an ordinary tensor.
-        return BlendedMetric(
-            centers,
-            tensors,
+        return with_weights(
+            metric,
             rho=rho,
             background=self.void_cost**2 / (variance * scale**2),
             background_logit=-0.5 * rho * edge - 2 * np.log(self.void_cost),
@@ -134,7 +140,7 @@ class LocalDensity(ChunkedEstimator):
             raise InputError(
                 f"void_cost must lie between 1 and {_MOST_VOID_COST:,}, not {self.void_cost!r}."
             )
-        require_choice("form", self.form, "full", "diagonal")
+        require_form(self.form, self.rank)
         require_rho(self.rho)
         require_share("shrinkage", self.shrinkage, allow_zero=False)
         require_choice("standardize", self.standardize, "auto", True, False)

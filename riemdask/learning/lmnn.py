@@ -13,15 +13,17 @@ from riemdask.arguments import require_choice, require_count, require_share
 from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError, RiemdaskWarning
-from riemdask.geometry.tensors import require_metric_size
+from riemdask.geometry.tensors import DEFAULT_RANK, require_metric_size
 from riemdask.learning.axes import column_scale
 from riemdask.learning.blending import (
     IN_PYTHON,
     Words,
     blend,
     in_data_units,
+    in_form,
     level,
     one_thread,
+    require_form,
     require_memory,
     require_rho,
     shrink,
@@ -45,7 +47,10 @@ class LocalLMNN(ChunkedEstimator):
     ----------
     n_neighbors : int
         Target neighbours of each row.
-    form : {"diagonal", "full"}
+    form : {"diagonal", "full", "low-rank"}
+    rank : int
+        Of each centre's own term, if the form is "low-rank". Full tensors are learned, and each
+        keeps the directions in which it differs most from a shared matrix.
     rho : float or "auto"
         Sharpness of the blend. "auto" gives the median row a largest weight of 0.7.
     n_bins : int or None
@@ -98,6 +103,7 @@ class LocalLMNN(ChunkedEstimator):
     n_neighbors: int = 3
     _: KW_ONLY
     form: str = "diagonal"
+    rank: int = DEFAULT_RANK
     rho: float | str = "auto"
     n_bins: int | None = None
     shrinkage: float = 0.1
@@ -121,7 +127,8 @@ class LocalLMNN(ChunkedEstimator):
         self._warn_of_small_classes(np.bincount(codes))
         points, centers = _gather(samples, rows, np.zeros_like(codes) if self.shared else codes)
         with one_thread():
-            self.metric_ = blend(centers, self._fit_tensors(points, bounds), self.rho, points)
+            metric = in_form(centers, self._fit_tensors(points, bounds), self.form, self.rank)
+            self.metric_ = blend(metric, self.rho, points)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -131,7 +138,7 @@ class LocalLMNN(ChunkedEstimator):
 
     def _check_arguments(self) -> None:
         require_count("n_neighbors", self.n_neighbors)
-        require_choice("form", self.form, "diagonal", "full")
+        require_form(self.form, self.rank)
         require_rho(self.rho)
         if self.n_bins is not None:
             require_count("n_bins", self.n_bins, least=2)
@@ -184,7 +191,7 @@ class LocalLMNN(ChunkedEstimator):
             points / scale,
             bounds,
             n_neighbors=min(self.n_neighbors, max(np.diff(bounds).max() - 1, 1)),
-            full=self.form == "full",
+            full=self.form != "diagonal",
             shared=self.shared,
             max_iter=self.max_iter,
             tol=self.tol,
@@ -215,7 +222,7 @@ def require_lmnn_size(
 ) -> None:
     """Refuse a fit past the limits, for classes with `counts` rows."""
     n_rows, n_classes = int(class_quotas(counts, learner.max_samples).sum()), len(counts)
-    full = learner.form == "full"
+    full = learner.form != "diagonal"
     require_metric_size(n_classes, n_features, full, words.centers, words.reducer)
     # Copies of the sample, the target pairs, and L-BFGS's history of the factors.
     tensor_size = n_features**2 if full else n_features

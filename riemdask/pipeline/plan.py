@@ -154,8 +154,8 @@ def describe_metric(kind: str, metric: Any, learner: Any = None) -> dict[str, An
         return {"kind": kind, "form": None, "n_centers": None, "rho": None}
     facts = {
         "kind": kind,
-        "form": "full" if metric.tensors.ndim == 3 else "diagonal",
-        "n_centers": len(metric.tensors),
+        "form": metric.form,
+        "n_centers": len(metric.centers),
         "rho": metric.rho,
     }
     for name in ("n_samples_used", "converged", "n_iter"):

@@ -20,10 +20,10 @@ Count = Annotated[int, Field(ge=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
 
 METRIC_KEYS = {
-    "lmnn": {"form", "rho", "shrinkage", "max_samples", "n_neighbors", "n_bins", "shared"},
-    "covariance": {"form", "rho", "shrinkage", "max_samples", "n_centers"},
-    "density": {"form", "rho", "shrinkage", "max_samples", "n_centers", "void_cost"},
-    "tangent": {"form", "n_centers", "max_iter", "learn_from"},
+    "lmnn": {"form", "rank", "rho", "shrinkage", "max_samples", "n_neighbors", "n_bins", "shared"},
+    "covariance": {"form", "rank", "rho", "shrinkage", "max_samples", "n_centers"},
+    "density": {"form", "rank", "rho", "shrinkage", "max_samples", "n_centers", "void_cost"},
+    "tangent": {"form", "rank", "n_centers", "max_iter", "learn_from"},
     "euclidean": set(),
     "saved": {"path"},
 }
@@ -63,7 +63,8 @@ class PrepareSection(Section):
 
 class MetricSection(Section):
     kind: Literal["auto", "tangent", "lmnn", "density", "covariance", "euclidean", "saved"] = "auto"
-    form: Literal["diagonal", "full"] = "diagonal"
+    form: Literal["diagonal", "full", "low-rank"] = "diagonal"
+    rank: Count | None = None
     rho: Annotated[float, Field(gt=0)] | Literal["auto"] = "auto"
     n_neighbors: Count = 3
     n_bins: Annotated[int, Field(ge=2)] | None = None
@@ -93,6 +94,8 @@ class MetricSection(Section):
             raise ValueError(
                 'n_centers = "auto" goes with kind = "tangent" or "density": give a number'
             )
+        if self.rank is not None and self.form != "low-rank":
+            raise ValueError('rank goes with form = "low-rank"')
         if self.kind == "saved" and self.path is None:
             raise ValueError('kind = "saved" needs a path')
         return self

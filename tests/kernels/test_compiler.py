@@ -108,7 +108,7 @@ def test_unlike_cpus_share_no_file_and_only_a_compiling_process_says_so(tmp_path
         settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path), **cpu}
         command = [sys.executable, tmp_path / "caller.py"]
         done = subprocess.run(command, env=settings, text=True, capture_output=True, check=True)
-        return done.stdout.split(), done.stderr.count("about a minute")
+        return done.stdout.split(), done.stderr.count("Compiling")
 
     assert node() == (["2", "0"], 1)
     assert node(NUMBA_CPU_FEATURES="") == (["2", "0"], 1)
@@ -146,7 +146,7 @@ def test_a_full_quota_still_serves_the_cache_and_compiles_the_rest_in_memory(
     assert [call(), call(1j), call(1j)] == [(1.5, True), (0.5j, False), (0.5j, False)]
     assert cached_files() == before
     compiling, not_kept = caplog.messages
-    assert "about a minute" in compiling
+    assert "Compiling" in compiling
     assert os.strerror(number) in not_kept
 
 

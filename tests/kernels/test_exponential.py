@@ -1,9 +1,18 @@
+from dataclasses import dataclass
+
 import numba
 import numpy as np
 import pytest
 
 from riemdask.kernels.exponential import decay, decay32
 from riemdask.kernels.lanes import WIDTH, exp, load, store
+from riemdask.kernels.structs import Struct
+
+
+@dataclass(eq=False)
+class Both(Struct):
+    out: np.ndarray
+    values: np.ndarray
 
 
 @pytest.mark.parametrize(
@@ -23,5 +32,5 @@ def test_decay_is_as_accurate_as_it_says(function, kind, largest, accuracy):
 def test_the_exponential_in_lanes_has_full_precision(kind, lowest, accuracy):
     values = np.linspace(lowest, 0, WIDTH, dtype=kind)[None]
     out = np.empty_like(values)
-    numba.njit(lambda out, values: store(out, 0, exp(load(values, 0))))(out, values)
+    numba.njit(lambda both: store(both.out, 0, exp(load(both.values, 0))))(Both(out, values))
     np.testing.assert_allclose(out, np.exp(values), rtol=accuracy)

@@ -7,16 +7,19 @@ Up to a constant, half its gradient is the *residual* Σ w_r M_r v − ∫tilt�
 at the origin, M(0) Log x.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from riemdask.kernels.coarse.products import across, apply, combine, invert, multiply, zero_like
+from riemdask.kernels.coarse.products import across, apply, combine, invert, zero_like
 from riemdask.kernels.compiler import leaf
 from riemdask.kernels.lanes import WIDTH, exp, load, maximum, store, total
+from riemdask.kernels.matmul import product
+from riemdask.kernels.structs import Struct
 
 
-class Blend(NamedTuple):
+@dataclass(eq=False)
+class Blend(Struct):
     """The metric and the quadrature rule, all in one precision."""
 
     stacked: np.ndarray  # (R D, D): the tensors, one below another
@@ -28,7 +31,8 @@ class Blend(NamedTuple):
     integrate: np.ndarray  # (WIDTH, WIDTH): positions = velocities @ integrate
 
 
-class Work(NamedTuple):
+@dataclass(eq=False)
+class Work(Struct):
     """The curve last given to `energy`, and room to work. The last axis is the lanes."""
 
     position: np.ndarray  # (D,)
@@ -60,7 +64,7 @@ def energy(blend: Blend, work: Work, velocity: np.ndarray) -> float:
     count, size = blend.tilt.shape
     weights, lowered, excess, zero = work.weights, work.lowered, work.excess, zero_like(velocity)
     across(work.position, blend.integrate, velocity)
-    multiply(weights, blend.tilt, work.position)
+    product(weights, blend.tilt, work.position)
     largest = load(weights, 0) + blend.bias[0]
     for r in range(count):
         largest = maximum(largest, load(weights, r) + blend.bias[r])
@@ -68,7 +72,7 @@ def energy(blend: Blend, work: Work, velocity: np.ndarray) -> float:
     for r in range(count):
         store(weights, r, exp(load(weights, r) + blend.bias[r] - largest))
         mass += load(weights, r)
-    multiply(lowered, blend.stacked, velocity)
+    product(lowered, blend.stacked, velocity)
     for r in range(count):
         square = zero
         for d in range(size):
@@ -92,7 +96,7 @@ def differentiate(
     weights, shifted, pull = work.weights, work.shifted, work.pull
     across(work.moved, blend.integrate, change)
     combine(work.moved, 1.0, work.moved, 1.0, start)
-    multiply(shifted, blend.tilt, work.moved)
+    product(shifted, blend.tilt, work.moved)
     mean_logit = mean_pull = zero_like(out)
     for r in range(count):
         mean_logit += load(weights, r) * load(shifted, r)
@@ -114,7 +118,7 @@ def differentiate(
 def _balance(out: np.ndarray, blend: Blend, work: Work, shares: np.ndarray) -> None:
     """out = Σ shares_r M_r v − ∫tiltᵀ pull."""
     count, size = blend.tilt.shape
-    multiply(work.spare, blend.tilt_t, work.pull)
+    product(work.spare, blend.tilt_t, work.pull)
     across(out, blend.integrate, work.spare)
     for d in range(size):
         value = zero_like(out)
@@ -127,7 +131,7 @@ def _balance(out: np.ndarray, blend: Blend, work: Work, shares: np.ndarray) -> N
 def blend_tensors(blend: Blend, work: Work, with_inverses: bool) -> None:
     """Set the curve's `matrix`, and perhaps `inverse` and `closing`."""
     size, at = len(work.matrix), 0
-    multiply(work.triangle, blend.triangles, work.weights)
+    product(work.triangle, blend.triangles, work.weights)
     for i in range(size):
         for j in range(i + 1):
             value = load(work.triangle, at)

@@ -1,6 +1,6 @@
 """Rough geodesics by Newton's method, and the gradient of their momenta by one linear solve."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from riemdask.kernels.coarse.energy import (
 from riemdask.kernels.coarse.products import apply, combine, inner
 from riemdask.kernels.compiler import kernel, leaf
 from riemdask.kernels.lanes import WIDTH, load, store, total
+from riemdask.kernels.structs import Struct
 
 _MOST_STEPS, _MOST_CUTS, _MOST_PRODUCTS = 16, 6, 40
 # Each Newton step is solved to this share of its residual.
@@ -22,7 +23,8 @@ _FORCING = 0.2
 _STEPS_PER_INVERSE = 4
 
 
-class Vectors(NamedTuple):
+@dataclass(eq=False)
+class Vectors(Struct):
     """Each (D, WIDTH)."""
 
     velocity: np.ndarray
@@ -37,28 +39,45 @@ class Vectors(NamedTuple):
 
 
 def vectors_for(size: int, dtype: np.dtype) -> Vectors:
-    return Vectors(*np.zeros((len(Vectors._fields), size, WIDTH), dtype))
+    return Vectors(*np.zeros((len(fields(Vectors)), size, WIDTH), dtype))
+
+
+@dataclass(eq=False)
+class Rough(Struct):
+    """Geodesics from the origin to `ends`."""
+
+    ends: np.ndarray  # (n, D)
+    momenta: np.ndarray  # (n, D): M(0) Log x
+    velocities: np.ndarray  # (n, D, WIDTH)
+    converged: np.ndarray  # (n,)
+
+
+@dataclass(eq=False)
+class Gradients(Struct):
+    """Of Σ by_momenta · momenta, for geodesics with the given `velocities`.
+
+    `by_tilt` and `by_bias` are added to, and await a sum over lanes. The gradient by M_r is
+    Σ by_lowered[r] vᵀ, over rows and lanes.
+    """
+
+    velocities: np.ndarray  # (n, D, WIDTH)
+    by_momenta: np.ndarray  # (n, D)
+    by_lowered: np.ndarray  # (R D, n, WIDTH)
+    by_tilt: np.ndarray  # (R, D, WIDTH)
+    by_bias: np.ndarray  # (R, WIDTH)
 
 
 @kernel
-def solve_momenta(
-    blend: Blend,
-    work: Work,
-    vectors: Vectors,
-    ends: np.ndarray,
-    tol: float,
-    momenta: np.ndarray,
-    velocities: np.ndarray,
-    converged: np.ndarray,
-) -> None:
-    """From the chord to each of `ends` (n, D): `momenta` (n, D) and `velocities` (n, D, WIDTH)."""
+def solve_momenta(blend: Blend, work: Work, vectors: Vectors, rough: Rough, tol: float) -> None:
+    """From the chord to each of the ends."""
+    ends = rough.ends
     for row in range(len(ends)):
         for d in range(ends.shape[1]):
             store(vectors.velocity, d, ends[row, d])
-        converged[row] = _descend(blend, work, vectors, tol)
+        rough.converged[row] = _descend(blend, work, vectors, tol)
         for d in range(ends.shape[1]):
-            momenta[row, d] = work.level[d, 0]
-            store(velocities, (row, d), load(vectors.velocity, d))
+            rough.momenta[row, d] = work.level[d, 0]
+            store(rough.velocities, (row, d), load(vectors.velocity, d))
 
 
 @leaf
@@ -120,32 +139,22 @@ def _conjugate_gradients(blend: Blend, work: Work, vectors: Vectors, goal: float
 
 @kernel
 def pull_back(
-    blend: Blend,
-    work: Work,
-    vectors: Vectors,
-    velocities: np.ndarray,
-    by_momenta: np.ndarray,
-    tol: float,
-    most_gain: float,
-    by_lowered: np.ndarray,
-    by_tilt: np.ndarray,
-    by_bias: np.ndarray,
+    blend: Blend, work: Work, vectors: Vectors, out: Gradients, tol: float, most_gain: float
 ) -> None:
-    """The gradient of Σ by_momenta · momenta, for geodesics with the given `velocities`.
+    """Fill in the gradients.
 
     g · momentum is −½ the change of the least energy when the origin moves by g, and the curve
     then moves by a Jacobi field δ. So the gradient is −½ δ of the energy's own gradient.
 
-    `by_tilt` (R, D, WIDTH) and `by_bias` (R, WIDTH) are added to, and await a sum over lanes.
-    The gradient by M_r is Σ by_lowered[r] vᵀ, over the rows and lanes of (R D, n, WIDTH).
     Near a conjugate point the field explodes, so a row's is cut to `most_gain` times a flat one.
     """
     count, size = blend.tilt.shape
     velocity, change, quadrature = vectors.velocity, vectors.step, load(blend.quadrature, 0)
+    velocities, by_tilt, by_bias = out.velocities, out.by_tilt, out.by_bias
     for row in range(len(velocities)):
         for d in range(size):
             store(velocity, d, load(velocities, (row, d)))
-            store(vectors.start, d, by_momenta[row, d])
+            store(vectors.start, d, out.by_momenta[row, d])
         energy(blend, work, velocity)
         scale = -_jacobi_field(blend, work, vectors, tol, most_gain) * quadrature
         for r in range(count):
@@ -155,7 +164,7 @@ def pull_back(
             for d in range(size):
                 lowered = shifted * load(velocity, d) + weight * load(change, d)
                 tilted = more_pull * load(work.position, d) + pull * load(work.moved, d)
-                store(by_lowered, (r * size + d, row), lowered)
+                store(out.by_lowered, (r * size + d, row), lowered)
                 store(by_tilt, (r, d), load(by_tilt, (r, d)) + tilted)
 
 

@@ -7,45 +7,10 @@ import numpy as np
 from riemdask.kernels.compiler import leaf
 from riemdask.kernels.lanes import WIDTH, load, spread, store, total
 
-_BLOCK = 8
-
 
 @leaf
 def zero_like(array: np.ndarray) -> Any:
-    return spread(array.dtype.type(0))
-
-
-@leaf
-def multiply(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> None:
-    """out = matrix @ vector, for one matrix (m, n) that all lanes share."""
-    rows, columns = matrix.shape
-    blocked = rows - rows % _BLOCK
-    # Eight running sums hide the latency of a multiply-add.
-    for i in range(0, blocked, _BLOCK):
-        a = b = c = d = e = f = g = h = zero_like(out)
-        for j in range(columns):
-            x = load(vector, j)
-            a += matrix[i, j] * x
-            b += matrix[i + 1, j] * x
-            c += matrix[i + 2, j] * x
-            d += matrix[i + 3, j] * x
-            e += matrix[i + 4, j] * x
-            f += matrix[i + 5, j] * x
-            g += matrix[i + 6, j] * x
-            h += matrix[i + 7, j] * x
-        store(out, i, a)
-        store(out, i + 1, b)
-        store(out, i + 2, c)
-        store(out, i + 3, d)
-        store(out, i + 4, e)
-        store(out, i + 5, f)
-        store(out, i + 6, g)
-        store(out, i + 7, h)
-    for i in range(blocked, rows):
-        a = zero_like(out)
-        for j in range(columns):
-            a += matrix[i, j] * load(vector, j)
-        store(out, i, a)
+    return spread(0.0, array)
 
 
 @leaf

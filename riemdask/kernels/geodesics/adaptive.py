@@ -1,31 +1,36 @@
-"""One geodesic from one starting curve: descend, refine and sharpen until the Log is certain."""
+"""One geodesic from one starting curve: descend, refine and sharpen until the Log is certain.
 
-from typing import NamedTuple
+The same loop runs first in single precision, as a draft. Double precision goes on from wherever
+that stops, and it alone accepts a Log.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from riemdask.errors import Status
-from riemdask.kernels.compiler import helper, leaf
-from riemdask.kernels.geodesics.algebra import new_lanes, separation
-from riemdask.kernels.geodesics.field import DIAGONAL, FUNCTION, Field, Frame
+from riemdask.kernels.compiler import leaf
+from riemdask.kernels.geodesics.algebra import convert, copy, rows_of
+from riemdask.kernels.geodesics.field import DIAGONAL, FUNCTION, norm, separation
 from riemdask.kernels.geodesics.lbfgs import (
     REACHED,
     STUCK,
     carry_over,
-    carve_mesh,
     descend,
-    most_elements,
+    ring,
+    take_next_step,
 )
-from riemdask.kernels.geodesics.mesh import halve, retime, roughness, unresolved
+from riemdask.kernels.geodesics.mesh import bend_to, halve, retime, roughness, unresolved
 from riemdask.kernels.geodesics.nodes import evaluate
-from riemdask.kernels.geodesics.preconditioner import local_inverses, no_inverses
+from riemdask.kernels.geodesics.preconditioner import invert_elements
+from riemdask.kernels.geodesics.work import Geodesic, Room, Work
+from riemdask.kernels.structs import Struct
 
 CONVERGED, TOO_SHARP = int(Status.CONVERGED), int(Status.TOO_SHARP)
 STALLED, OUT_OF_DOMAIN = int(Status.STALLED), int(Status.OUT_OF_DOMAIN)
 
 # Limits, which bound the time and memory of one solve.
-_MOST_INVERSE_ENTRIES = 20_000_000
-_MOST_EVALUATIONS = 4000
+_MOST_EVALUATIONS, _MOST_IN_A_DRAFT = 4000, 300
 _MOST_CALLBACKS = 15_000
 _MOST_ROUNDS = 400
 _MOST_SETBACKS = 6
@@ -45,156 +50,191 @@ _SAFETY = 3.0
 _LEAST_SENSITIVITY = 0.2
 _MARKED_SHARE = 0.01
 _SAME_GEODESIC = 0.02
+# If no step's slope was misjudged by more than this, the preconditioner alone is as good as L-BFGS.
+_WELL_JUDGED = 0.25
+
+# How a loop ends: with its last word, with a curve that is likely to pass, or with any other.
+_FINISHED, _DRAFTED, _ABANDONED = range(3)
+# Single precision holds the squares of such lengths, and resolves no finer tolerance.
+_SINGLE_LENGTHS, _SINGLE_TOL = (1e-6, 1e9), 1e-6
 
 
-class Goal(NamedTuple):
+@dataclass(eq=False)
+class Goal(Struct):
     tol: float
     most_roughness: float
     for_log: bool  # or else only the length must meet `tol`
+    draft: bool  # whether one mesh in single precision will do, unchecked
 
 
-class Geodesic(NamedTuple):
-    status: int
-    length: float  # infinite where no resolved curve was found
-    error: float
-    evaluations: int
-    momentum: np.ndarray  # (D,): M(base) times the Log
-    velocity: np.ndarray  # (E, D, WIDTH)
-    durations: np.ndarray  # (E,)
-
-
-@helper
+@leaf
 def solve_from(
-    field: Field,
-    frame: Frame,
-    pools: np.ndarray,
-    velocity: np.ndarray,
-    goal: Goal,
-    rival_momentum: np.ndarray,
-    rival_length: float,
-    least_doubt: float,
-) -> Geodesic:
-    """The geodesic downhill from a curve. Gives up once it can't beat the rival's length.
+    room: Room, goal: Goal, chord: np.ndarray, rival_length: float, least_doubt: float
+) -> None:
+    """Turn `room.double.curve` into the geodesic downhill from it, which spans `chord`.
 
-    A Log is accepted only when it has been solved on two meshes, one a refinement of the other.
-    What descent leaves undone is taken to be at least `least_doubt` times its estimate.
+    Gives up once it can't beat the length of the rival, `room.best`. What descent leaves undone
+    is taken to be at least `least_doubt` times its estimate.
     """
-    elements, size, _ = velocity.shape
-    tol, most_roughness, for_log = goal
+    double, single, curve = room.double, room.single, room.double.curve
+    progress, elements = double.progress, curve.elements
+    curve.evaluations, ended = 0, _ABANDONED
+    _forget(double)
+    span = norm(double.frame, double.frame.matrix, chord)
+    if len(single.tables.tensors) > 0 and _SINGLE_LENGTHS[0] < span < _SINGLE_LENGTHS[1]:
+        convert(rows_of(single.velocity), rows_of(double.velocity[:elements]))
+        ended = _adapt(single, goal, room.best, rival_length, least_doubt)
+        if ended == _DRAFTED:
+            convert(rows_of(double.velocity), rows_of(single.velocity[: curve.elements]))
+            bend_to(double, chord)
+            old = ring(single, progress.side, curve.elements)
+            new = ring(double, progress.side, curve.elements)
+            for slot in range(min(progress.stored, len(old))):
+                convert(rows_of(new[slot]), rows_of(old[slot]))
+        elif ended == _ABANDONED:
+            curve.elements = elements
+            _forget(double)
+    if ended != _FINISHED:
+        _adapt(double, goal, room.best, rival_length, least_doubt)
+
+
+@leaf
+def _forget(work: Work) -> None:
+    progress = work.progress
+    progress.sharpness, progress.sensitivity, progress.stored = 1.0, _LEAST_SENSITIVITY, 0
+    progress.coarse_roughness, progress.contraction, progress.misjudged = np.nan, 1.0, 0.0
+
+
+@leaf
+def _adapt(work: Work, goal: Goal, rival: Geodesic, rival_length: float, least_doubt: float) -> int:
+    """A Log is accepted only when it has been solved on two meshes, one a refinement of the other."""
+    curve, progress, frame = work.curve, work.progress, work.frame
+    drafting, for_log = work.velocity.itemsize == 4, goal.for_log != 0
+    tol = max(goal.tol, _SINGLE_TOL) if drafting else goal.tol
     # The length is at its minimum, so a curve that is off by ε is only about ε² too long.
-    descent_tol, coarse_length = tol if for_log else np.sqrt(tol), np.nan
-    nodes, memory = carve_mesh(pools[0], field, elements)
-    durations, rough = np.empty(elements), np.empty(elements)
-    momentum, coarse_momentum, zero = np.zeros(size), np.zeros(size), np.zeros(size)
-    sharpness, sensitivity, caution, coarse_roughness = 1.0, _LEAST_SENSITIVITY, 1.0, np.nan
-    status, known_length, error, stride, stale = STALLED, np.inf, np.inf, np.inf, True
-    # Not a literal, for which numba would compile each callee a second time.
-    evaluations = stored = setbacks = refinements = 0 * size
+    descent_tol = tol if for_log else np.sqrt(tol)
+    curve.status, curve.length, curve.error = STALLED, np.inf, np.inf
+    caution, setbacks, stale = 1.0, 0, True
+    progress.stride = np.inf
 
     for round_number in range(_MOST_ROUNDS):
+        elements = curve.elements
         if stale:
-            evaluate(nodes, field, frame, sharpness, velocity)
-            evaluations += 1
-        if (stale or stride > _SETTLED_STRIDE) and not retime(durations, nodes.energy):
-            status = OUT_OF_DOMAIN
+            evaluate(work)
+            curve.evaluations += 1
+        moving = stale or progress.stride > _SETTLED_STRIDE
+        if moving and not retime(curve.durations, progress.energy[:elements]):
+            curve.status = OUT_OF_DOMAIN
             break
-        stale, threshold = False, 0.5
-        steepest = unresolved(rough, field, nodes, velocity)
+        stale, threshold, outcome = False, 0.5, STUCK
+        steepest = unresolved(work)
         if round_number == 0 and steepest > _STEEPEST_START:
-            sharpness, stale = _STEEPEST_START / steepest, True
+            if drafting:
+                break
+            progress.sharpness, stale = _STEEPEST_START / steepest, True
             continue
 
         if steepest == 0:
             # Slow descent hints at soft directions that L-BFGS has yet to find.
-            doubt = min(30.0, max(least_doubt, evaluations / 15))
-            overall = roughness(rough, nodes, velocity)
-            final = coarse_roughness >= 0 and _ERROR_PER_ROUGHNESS * overall < tol
-            target = _target(sharpness, final, overall, 0.5 * descent_tol * caution / doubt)
-            inverses = no_inverses()
-            if _worth_inverting(field, elements, evaluations):
-                inverses = local_inverses(field, frame, nodes, velocity, durations)
-            outcome, length, unfinished, sensitivity, stored, spent = descend(
-                velocity, momentum, nodes, memory, stored, field, frame,
-                sharpness, durations, inverses, target, sensitivity, for_log and sharpness == 1,
-            )  # fmt: skip
-            evaluations, stride = evaluations + spent, unfinished / sensitivity
-            overall, worst = roughness(rough, nodes, velocity), _largest(rough)
+            doubt = min(30.0, max(least_doubt, curve.evaluations / 15))
+            if progress.misjudged <= _WELL_JUDGED:
+                doubt /= 1 - progress.misjudged
+            sharp, spent = progress.sharpness == 1, curve.evaluations
+            overall, unchecked = roughness(work), drafting and goal.draft != 0
+            final = _ERROR_PER_ROUGHNESS * overall < tol
+            final = final and (progress.coarse_roughness >= 0 or unchecked)
+            target = _target(sharp, final, overall, 0.5 * descent_tol * caution / doubt)
+            progress.inverted = _worth_inverting(work) and invert_elements(work)
+            ahead = drafting and not unchecked
+            outcome, length = descend(work, target, for_log and sharp, ahead)
+            if curve.evaluations > spent:
+                overall = roughness(work)
+            stride, worst = progress.stride, _largest(progress.rough[:elements])
             if outcome == STUCK:
-                stored, setbacks = 0, setbacks + 1
+                progress.stored, setbacks = 0, setbacks + 1
 
-            if sharpness == 1 and worst < _ROUGH_ENOUGH:
-                same = separation(frame.inverse, momentum, rival_momentum) < _SAME_GEODESIC * length
-                longer = outcome == REACHED and length * (1 - overall - target) > rival_length
-                if longer or (same and rival_length < np.inf):
-                    known_length = np.inf
-                    break
-                known_length = length
+            if sharp and worst < _ROUGH_ENOUGH:
+                if rival_length < np.inf:
+                    gap = separation(frame, frame.inverse, curve.momentum, rival.momentum)
+                    longer = outcome == REACHED and length * (1 - overall - target) > rival_length
+                    if longer or gap < _SAME_GEODESIC * length:
+                        curve.length = np.inf
+                        return _FINISHED
+                curve.length = length
             if outcome != REACHED:
                 # A descent that drags on may be chasing the mesh's own error.
                 threshold = max(min(_ROUGH_ENOUGH, stride), 0.1 * min(worst, 1.0))
             elif worst >= _ROUGH_ENOUGH:
                 threshold = max(_ROUGH_ENOUGH, 0.1 * min(worst, 1.0))
-            elif sharpness < 1:
-                sharpness, stale = min(1.0, _SHARPENING * sharpness), True
-                sensitivity, stored = _LEAST_SENSITIVITY, 0
+            elif not sharp:
+                progress.sharpness, stale = min(1.0, _SHARPENING * progress.sharpness), True
+                progress.sensitivity, progress.stored = _LEAST_SENSITIVITY, 0
                 continue
+            elif drafting and final and _ERROR_PER_ROUGHNESS * overall < tol:
+                if unchecked:
+                    curve.status, curve.error = CONVERGED, tol
+                    return _FINISHED
+                take_next_step(work)
+                progress.stored *= progress.misjudged > _WELL_JUDGED
+                return _DRAFTED
             else:
-                if coarse_roughness >= 0:
-                    change, gap, left = abs(length - coarse_length), 0.0, (doubt * stride) ** 2
-                    if for_log:
-                        change = separation(frame.inverse, momentum, coarse_momentum)
-                        gap = abs(separation(frame.inverse, momentum, zero) / length - 1)
-                        left = doubt * unfinished
-                    error = _error(change / length, gap, overall, coarse_roughness, left)
-                    if error <= tol and overall <= most_roughness:
-                        status = CONVERGED
-                        break
-                    if final and error > tol:
+                if progress.coarse_roughness >= 0 and not drafting:
+                    curve.error = _error(work, for_log, overall, doubt)
+                    if curve.error <= tol and overall <= goal.most_roughness:
+                        curve.status = CONVERGED
+                        return _FINISHED
+                    if final and curve.error > tol:
                         caution, setbacks = 0.3 * caution, setbacks + 1
-                coarse_momentum, coarse_roughness, coarse_length = momentum.copy(), overall, length
+                copy(progress.coarse_momentum, curve.momentum)
+                progress.coarse_roughness, progress.coarse_length = overall, length
                 threshold = _MARKED_SHARE * worst
-        too_slow = field.kind == FUNCTION and evaluations * elements > _MOST_CALLBACKS
-        if too_slow or setbacks > _MOST_SETBACKS or evaluations > _MOST_EVALUATIONS:
+        too_slow = work.field.kind == FUNCTION and curve.evaluations * elements > _MOST_CALLBACKS
+        if too_slow or setbacks > _MOST_SETBACKS or curve.evaluations > _MOST_EVALUATIONS:
+            break
+        if drafting and (setbacks > 0 or curve.evaluations > _MOST_IN_A_DRAFT):
             break
 
-        marked, finer = np.empty(elements, np.bool_), elements
+        finer = elements
         for e in range(elements):
-            marked[e] = rough[e] >= threshold
-            finer += marked[e]
-        if finer > most_elements(size):
-            status = TOO_SHARP
+            finer += progress.rough[e] >= threshold
+        if finer > len(work.velocity):
+            curve.status = TOO_SHARP
             break
         if finer > elements:
-            coarse, velocity, refinements = velocity, new_lanes(finer, size), refinements + 1
-            halve(velocity, coarse, marked, 0.5)
-            previous = memory
-            nodes, memory = carve_mesh(pools[refinements % 2], field, finer)
-            stored = carry_over(memory, previous, stored * (threshold < _ROUGH_ENOUGH), marked)
-            elements, stale = finer, True
-            durations, rough = np.empty(finer), np.empty(finer)
-    return Geodesic(status, known_length, error, evaluations, momentum, velocity, durations)
+            if outcome == REACHED and progress.stride < _SETTLED_STRIDE:
+                take_next_step(work)
+            progress.stored *= threshold < _ROUGH_ENOUGH and progress.misjudged > _WELL_JUDGED
+            carry_over(work, finer, threshold)
+            halve(work.velocity[:finer], work.velocity[:elements], progress.rough, threshold, 0.5)
+            curve.elements, stale = finer, True
+    return _ABANDONED
 
 
 @leaf
-def _target(sharpness: float, final: bool, rough: float, tightest: float) -> float:
+def _target(sharp: bool, final: bool, rough: float, tightest: float) -> float:
     """How far to descend: on a mesh that will be refined, only to about its own error."""
-    if sharpness < 1:
+    if not sharp:
         return _SOFTENED_TARGET
     return tightest if final else max(tightest, _ERROR_PER_ROUGHNESS * min(rough, _ROUGH_ENOUGH))
 
 
 @leaf
-def _error(
-    change: float, gap: float, rough: float, coarse_rough: float, unfinished: float
-) -> float:
+def _error(work: Work, for_log: bool, rough: float, doubt: float) -> float:
     """The Log's relative error: the largest of three signs of it, and what descent left.
 
-    The `change` on refining is the coarser mesh's error. Errors fall at least like roughness,
-    and only the square root of that fall is credited. The `gap` between |Log| and the length
+    The change on refining is the coarser mesh's error. Errors fall at least like roughness,
+    and only the square root of that fall is credited. The gap between |Log| and the length
     is a lower bound.
     """
-    gain = min(_LARGEST_GAIN, np.sqrt(coarse_rough / rough)) if rough < coarse_rough else 1.0
-    of_mesh = max(_SAFETY * change / gain, _ERROR_PER_ROUGHNESS * rough, _SAFETY * gap)
+    curve, progress, frame = work.curve, work.progress, work.frame
+    change, gap = abs(curve.length - progress.coarse_length), 0.0
+    unfinished, fall = (doubt * progress.stride) ** 2, progress.coarse_roughness / rough
+    if for_log:
+        change = separation(frame, frame.inverse, curve.momentum, progress.coarse_momentum)
+        gap = abs(norm(frame, frame.inverse, curve.momentum) / curve.length - 1)
+        unfinished = doubt * progress.stride * progress.sensitivity
+    change /= curve.length * (min(_LARGEST_GAIN, np.sqrt(fall)) if fall > 1 else 1.0)
+    of_mesh = max(max(_SAFETY * change, _SAFETY * gap), _ERROR_PER_ROUGHNESS * rough)
     return max(of_mesh, 0.5 * of_mesh + unfinished)
 
 
@@ -207,8 +247,8 @@ def _largest(values: np.ndarray) -> float:
 
 
 @leaf
-def _worth_inverting(field: Field, elements: int, evaluations: int) -> bool:
+def _worth_inverting(work: Work) -> bool:
     """Inverting costs about D / R evaluations, so it waits until that many have been spent."""
-    count, size = field.centers.shape
-    affordable = elements * size * size <= _MOST_INVERSE_ENTRIES
-    return field.kind != DIAGONAL and affordable and (count == 0 or evaluations * count > size)
+    count, size = work.field.centers.shape
+    affordable = work.field.kind != DIAGONAL and work.curve.elements <= len(work.inverses)
+    return affordable and (count == 0 or work.curve.evaluations * count > size)

@@ -1,22 +1,40 @@
 """A metric as the kernels see it, and its value at one point."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
-from riemdask.kernels.compiler import helper, leaf
+from riemdask.kernels.compiler import leaf
 from riemdask.kernels.exponential import intrinsic
-from riemdask.kernels.geodesics.algebra import apply, dot, invert, separation
+from riemdask.kernels.geodesics.algebra import add_multiple, apply, copy, dot, fill, invert
+from riemdask.kernels.structs import Struct
 
-DIAGONAL, FULL, FUNCTION = range(3)
+DIAGONAL, FULL, LOW_RANK, FUNCTION = range(4)
 # What a kernel can ask of a function's callback, and the rows of `Field.exchange` that they share.
-ASK_MATRIX, ASK_NODES = range(2)
-POSITION, VELOCITY, MOMENTUM, FORCE, SCALE = range(5)
+ASK_MATRIX, ASK_NODES, ASK_TWIST = range(3)
+POSITION, VELOCITY, CARRIED, MOMENTUM, FORCE, SCALE = range(6)
 
 
-class Field(NamedTuple):
+@dataclass(eq=False)
+class Tables(Struct):
+    """The tensors M_r, in one precision.
+
+    A low-rank one is I + Σ_k strengths[r, k] q qᵀ, over the orthonormal rows q of `tensors[r]`.
+    """
+
+    tensors: np.ndarray  # (R, D, D), (R, 1, D) or (R, rank, D); a callback's answer goes here
+    axes_t: np.ndarray  # (D, R rank) for low-rank tensors, and otherwise empty
+    strengths: np.ndarray  # (R, rank)
+    inverses: np.ndarray  # (R, D, D) for full tensors, and otherwise empty
+    diagonals: np.ndarray  # (R, D)
+    diagonals_t: np.ndarray  # (D, R)
+
+
+@dataclass(eq=False)
+class Field(Struct):
     """M(x) = Σ_r softmax(ℓ)_r M_r, or a Python function behind `callback`.
 
     ℓ_r(x) = bias_r + tilt_r · (x − origin) − ρ/2 |x − center_r|²_{M_r} covers both weightings:
@@ -25,30 +43,30 @@ class Field(NamedTuple):
     """
 
     kind: int
-    tensors: np.ndarray  # (R, D, D), or (R, 1, D) if diagonal; a callback's answer goes here
-    inverses: np.ndarray  # (R, D, D) for full tensors, and otherwise empty
-    diagonals: np.ndarray  # (R, D)
-    diagonals_t: np.ndarray  # (D, R)
+    tables: Tables
+    singles: Tables  # the same in single precision, or empty where that would be no use
     centers: np.ndarray  # (R, D)
     rho: float
-    background: bool
+    background: int  # 0 or 1
     bias: np.ndarray  # (R,)
     tilt: np.ndarray  # (R, D)
     origin: np.ndarray  # (D,)
     callback: int  # address of a C function that takes an ASK_ code
-    exchange: np.ndarray  # (5, D, WIDTH)
+    exchange: np.ndarray  # (6, D, WIDTH)
 
 
-class Frame(NamedTuple):
+@dataclass(eq=False)
+class Frame(Struct):
     """The field expanded about a base point, so that data far from zero lose no digits."""
 
     base: np.ndarray  # (D,)
     logits: np.ndarray  # (R,): the logarithms of the weights
     slopes: np.ndarray  # (R, D): the logits' gradients
-    slopes_t: np.ndarray  # (D, R)
+    pulled: np.ndarray  # (R, D): M_r (base − center_r)
     reach: np.ndarray  # (R,): the distance to each center, in that center's tensor
     matrix: np.ndarray  # (D, D), or (1, D) if diagonal
     inverse: np.ndarray
+    spare: np.ndarray  # (2, D)
 
 
 @intrinsic
@@ -62,84 +80,89 @@ def ask(_typing: Any, address: Any, request: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
-@helper
-def expand(field: Field, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The logits at a point, their gradients, and the point's reach to each center."""
+@leaf
+def expand(frame: Frame, field: Field, point: np.ndarray) -> None:
+    """Move the frame to a point, all but its `matrix` and `inverse`."""
     count, size = field.centers.shape
-    logits, slopes, reach = np.empty(count), np.empty((count, size)), np.empty(count)
-    offset, pulled, from_origin = np.empty(size), np.empty(size), np.empty(size)
+    offset, from_origin, tables = frame.spare[0], frame.spare[1], field.tables
     for d in range(size):
-        from_origin[d] = point[d] - field.origin[d]
+        frame.base[d], from_origin[d] = point[d], point[d] - field.origin[d]
+    logits, largest, mass = frame.logits, -np.inf, 0.0
     for r in range(count):
+        pulled, tensor = frame.pulled[r], tables.tensors[r]
         for d in range(size):
             offset[d] = point[d] - field.centers[r, d]
-        apply(pulled, field.tensors[r], offset)
-        square, linear = dot(offset, pulled), dot(field.tilt[r], from_origin)
-        rho = field.rho * (r < count - field.background)
-        for d in range(size):
-            slopes[r, d] = field.tilt[r, d] - rho * pulled[d]
-        logits[r] = field.bias[r] + linear - 0.5 * rho * square
-        reach[r] = np.sqrt(abs(square))
-    return logits, slopes, reach
-
-
-@leaf
-def logits_at(out: np.ndarray, field: Field, point: np.ndarray) -> None:
-    for r in range(len(out)):
-        out[r] = field.bias[r]
-        if field.rho == 0:
-            for d in range(len(point)):
-                out[r] += field.tilt[r, d] * (point[d] - field.origin[d])
-        elif r < len(out) - field.background:
-            out[r] -= 0.5 * field.rho * separation(field.tensors[r], point, field.centers[r]) ** 2
-
-
-@helper
-def blend(out: np.ndarray, field: Field, point: np.ndarray, logits: np.ndarray) -> None:
-    """M at a point with the given logits, shaped like one tensor; NaN outside the domain."""
-    tensors = field.tensors
-    weights = np.ones(len(tensors))
-    if field.kind == FUNCTION:
-        for d in range(len(point)):
-            field.exchange[POSITION, d, 0] = point[d]
-        ask(field.callback, ASK_MATRIX)
-    else:
-        largest, mass = -np.inf, 0.0
-        for r in range(len(logits)):
-            largest = max(largest, logits[r])
-        for r in range(len(logits)):
-            weights[r] = np.exp(logits[r] - largest)
-            mass += weights[r]
-        for r in range(len(logits)):
-            weights[r] /= mass
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = 0.0
-        for r in range(len(tensors)):
-            for j in range(out.shape[1]):
-                out[i, j] += weights[r] * tensors[r, i, j]
-
-
-@helper
-def frame_at(field: Field, base: np.ndarray) -> Frame:
-    logits, slopes, reach = expand(field, base)
-    count, size = slopes.shape
-    slopes_t, largest = np.empty((size, count)), -np.inf
-    for r in range(count):
-        largest = max(largest, logits[r])
-        for d in range(size):
-            slopes_t[d, r] = slopes[r, d]
-    mass = 0.0
+        if field.kind == LOW_RANK:
+            copy(pulled, offset)
+            for k in range(len(tensor)):
+                add_multiple(pulled, tables.strengths[r, k] * dot(tensor[k], offset), tensor[k])
+        else:
+            apply(pulled, tensor, offset)
+        square, rho = dot(offset, pulled), field.rho * (r < count - field.background)
+        copy(frame.slopes[r], field.tilt[r])
+        add_multiple(frame.slopes[r], -rho, pulled)
+        logits[r] = field.bias[r] + dot(field.tilt[r], from_origin) - 0.5 * rho * square
+        frame.reach[r], largest = np.sqrt(abs(square)), max(largest, logits[r])
     for r in range(count):
         mass += np.exp(logits[r] - largest)
     for r in range(count):
         logits[r] -= largest + np.log(mass)
-    matrix = np.empty((field.tensors.shape[1], size))
-    blend(matrix, field, base, logits)
-    inverse = matrix.copy()
+
+
+@leaf
+def blend(
+    out: np.ndarray, field: Field, tables: Tables, point: np.ndarray, logits: np.ndarray
+) -> None:
+    """M at a point with the given logits, (D, D) or (1, D); NaN outside the domain."""
+    if field.kind == FUNCTION:
+        for d in range(len(point)):
+            field.exchange[POSITION, d, 0] = point[d]
+        ask(field.callback, ASK_MATRIX)
+        for i in range(len(out)):
+            copy(out[i], tables.tensors[0, i])
+        return
+    largest, mass = -np.inf, 0.0
+    for r in range(len(logits)):
+        largest = max(largest, logits[r])
+    for r in range(len(logits)):
+        mass += np.exp(logits[r] - largest)
+    for i in range(len(out)):
+        fill(out[i], 0.0)
+        out[i, i] = field.kind == LOW_RANK
+    for r in range(len(logits)):
+        weight, tensor = np.exp(logits[r] - largest) / mass, tables.tensors[r]
+        for i in range(len(out)):
+            if field.kind != LOW_RANK:
+                add_multiple(out[i], weight, tensor[i])
+                continue
+            for k in range(len(tensor)):
+                add_multiple(out[i], weight * tables.strengths[r, k] * tensor[k, i], tensor[k])
+
+
+@leaf
+def move_frame(frame: Frame, field: Field, point: np.ndarray) -> None:
+    expand(frame, field, point)
+    matrix, inverse = frame.matrix, frame.inverse
+    blend(matrix, field, field.tables, frame.base, frame.logits)
     if field.kind == DIAGONAL:
-        for d in range(size):
+        for d in range(len(point)):
             inverse[0, d] = 1 / matrix[0, d]
     else:
+        for i in range(len(matrix)):
+            copy(inverse[i], matrix[i])
         invert(inverse)
-    return Frame(base, logits, slopes, slopes_t, reach, matrix, inverse)
+
+
+@leaf
+def separation(frame: Frame, matrix: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
+    """|a − b| in the norm of `matrix`, where a matrix of one row stands for a diagonal."""
+    gap = frame.spare[0]
+    for d in range(len(a)):
+        gap[d] = a[d] - b[d]
+    return norm(frame, matrix, gap)
+
+
+@leaf
+def norm(frame: Frame, matrix: np.ndarray, vector: np.ndarray) -> float:
+    apply(frame.spare[1], matrix, vector)
+    return np.sqrt(abs(dot(frame.spare[1], vector)))

@@ -1,17 +1,28 @@
 """The Log of many points: the shortest geodesic from a first curve, a route and detours."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper, kernel, leaf
-from riemdask.kernels.geodesics.adaptive import CONVERGED, OUT_OF_DOMAIN, Geodesic, Goal, solve_from
-from riemdask.kernels.geodesics.algebra import WEIGHTS, apply, dot, new_lanes, separation
-from riemdask.kernels.geodesics.field import Field, Frame, blend, expand, frame_at
-from riemdask.kernels.geodesics.lbfgs import new_pools
-from riemdask.kernels.geodesics.nodes import evaluate, new_nodes
-from riemdask.kernels.geodesics.routes import Graph, find_route, new_tree, plant
-from riemdask.kernels.lanes import WIDTH, load, store, total
+from riemdask.kernels.compiler import kernel, leaf
+from riemdask.kernels.geodesics.adaptive import CONVERGED, OUT_OF_DOMAIN, Goal, solve_from
+from riemdask.kernels.geodesics.algebra import (
+    WEIGHTS,
+    add_multiple,
+    apply,
+    convert,
+    copy,
+    dot,
+    fill,
+    rows_of,
+)
+from riemdask.kernels.geodesics.field import FUNCTION, blend, move_frame, norm
+from riemdask.kernels.geodesics.mesh import bend_to
+from riemdask.kernels.geodesics.nodes import evaluate
+from riemdask.kernels.geodesics.routes import Tree, find_route, plant
+from riemdask.kernels.geodesics.work import Curves, Geodesic, Room, Work, adopt_frame
+from riemdask.kernels.lanes import WIDTH, store
+from riemdask.kernels.structs import Struct
 
 CHORD, DETOURS, THOROUGH = range(3)
 
@@ -33,134 +44,189 @@ _SHORTEST = 1e-100
 _ROUGH_LENGTH = 1e-3
 # From a good guess, descent takes too few steps to learn how sensitive the Log is.
 _DOUBT_OF_A_GUESS = 10.0
+_NODE_WEIGHTS = tuple(WEIGHTS)
 
 
-class Guesses(NamedTuple):
-    """Starting curves, one after another. A row with no elements starts from its chord."""
+@dataclass(eq=False)
+class Rows(Struct):
+    """The geodesics to solve, and room for their results."""
 
-    first: np.ndarray  # (n + 1,): where each row's elements begin
-    velocity: np.ndarray  # (elements, D, WIDTH)
-    durations: np.ndarray  # (elements,), which sum to 1 for each row
+    bases: np.ndarray  # (n, D) or (1, D)
+    points: np.ndarray  # (n, D)
+    guesses: Curves  # a row with none starts from its chord
+    search: int
+    kept: Curves  # no curve is kept if it has no room at all
+    spare: np.ndarray  # scratch, (7, D)
+    promise: np.ndarray  # scratch, (R,)
+    logs: np.ndarray
+    distances: np.ndarray
+    errors: np.ndarray
+    evaluations: np.ndarray
+    statuses: np.ndarray
 
 
 @kernel
-def solve_logs(
-    field: Field,
-    graph: Graph,
-    bases: np.ndarray,
-    points: np.ndarray,
-    guesses: Guesses,
-    goal: Goal,
-    search: int,
-    keep_curves: bool,
-    out: tuple[np.ndarray, ...],
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Fill the five arrays of `out` for `points` (n, D), from `bases` (n, D) or (1, D).
-
-    With `keep_curves`, returns the velocity and the durations of each row's curve.
-    """
-    logs, distances, errors, evaluations, statuses = out
-    size = points.shape[1]
-    frame = frame_at(field, bases[0].copy())
-    corners, screen = np.empty((3, size)), new_nodes(field, np.int64(2))
-    pools, tree, curves = new_pools(field), new_tree(field, graph), []
-    routed = len(graph.points) > 0 and search != CHORD
-    for n in range(len(points)):
-        moved = n > 0 and len(bases) > 1 and _differ(bases[n], bases[n - 1])
-        if moved:
-            frame = frame_at(field, bases[n].copy())
-        if routed and (moved or n == 0):
-            plant(tree, field, graph, frame.base)
-        point = points[n].copy()
-        for d in range(size):
-            corners[0, d], corners[1, d], corners[2, d] = frame.base[d], point[d], point[d]
-            logs[n, d] = point[d] - frame.base[d]
-        chord = _line_through(corners[:2])
-        distances[n] = separation(frame.matrix, point, frame.base)
-        errors[n], evaluations[n], statuses[n] = 0.0, 0, CONVERGED
-        if not np.isfinite(distances[n]):
-            errors[n], statuses[n] = np.inf, OUT_OF_DOMAIN
-        if not _SHORTEST < distances[n] < np.inf:
-            if keep_curves:
-                curves.append((chord, np.ones(1)))
-            continue
-
-        straight, route, count = np.inf, np.inf, 0
-        if routed:
-            straight, route, count = find_route(tree, field, graph, point, _ROUTE_SLACK)
-        # Across a background the chord climbs walls, and no detour beside it gets around them.
-        walled = field.background and search == DETOURS
-        guessed = guesses.first[n + 1] > guesses.first[n]
-        velocity, doubt = chord, 1.0
-        if guessed:
-            velocity, doubt = _bent_guess(guesses, n, logs[n]), _DOUBT_OF_A_GUESS
-        elif walled and route < straight:
-            velocity, count = _line_through(tree.corners[:count]), 0
-        best = solve_from(field, frame, pools, velocity, goal, point, np.inf, doubt)
-        if guessed and (best.status != CONVERGED or search == THOROUGH):
-            best = _better(best, field, frame, pools, chord, goal)
-        for waypoint in _waypoints(field, frame, point, best.length, search * (not walled)):
-            for d in range(size):
-                corners[1, d] = waypoint[d]
-            velocity = _line_through(corners)
-            if search == DETOURS:
-                evaluate(screen, field, frame, 1.0, velocity)
-                broken = np.sqrt(screen.energy[0]) + np.sqrt(screen.energy[1])
-                if not broken < _NEAR_THE_BEST * best.length:
-                    continue
-            best = _better(best, field, frame, pools, velocity, goal)
-        if count > 2 and _is_worth_following(tree.corners[:count], route, best, graph.whitening):
-            best = _better(best, field, frame, pools, _line_through(tree.corners[:count]), goal)
-        evaluations[n] = best.evaluations
-        apply(logs[n], frame.inverse, best.momentum)
-        distances[n], errors[n], statuses[n] = best.length, best.error, best.status
-        if keep_curves:
-            curves.append((best.velocity, best.durations))
-    return curves
+def solve_logs(room: Room, tree: Tree, rows: Rows, goal: Goal, first: int) -> int:
+    """Solve from the row `first` on, while `rows.kept` has room. Returns the next row."""
+    work, best, kept, bases, used = room.double, room.best, rows.kept, rows.bases, 0
+    for n in range(first, len(rows.points)):
+        if 0 < len(kept.durations) < used + len(best.durations):
+            return n
+        if n == first or (len(bases) > 1 and _differ(bases[n], bases[n - 1])):
+            move_frame(work.frame, work.field, bases[min(n, len(bases) - 1)])
+            adopt_frame(work)
+            adopt_frame(room.single)
+            if len(tree.distance) > 0:
+                plant(tree, work)
+        _solve_row(room, tree, rows, goal, n)
+        rows.distances[n], rows.errors[n] = best.length, best.error
+        rows.evaluations[n], rows.statuses[n] = best.evaluations, best.status
+        if len(kept.durations) > 0:
+            start, used = used, used + best.elements
+            kept.first[n], kept.first[n + 1] = start, used
+            convert(rows_of(kept.velocity[start:used]), rows_of(best.velocity[: best.elements]))
+            copy(kept.durations[start:used], best.durations[: best.elements])
+    return len(rows.points)
 
 
-@helper
-def _better(
-    best: Geodesic, field: Field, frame: Frame, pools: np.ndarray, velocity: np.ndarray, goal: Goal
-) -> Geodesic:
-    """`best`, or the geodesic downhill from another start, with the evaluations of both."""
+@leaf
+def _solve_row(room: Room, tree: Tree, rows: Rows, goal: Goal, n: int) -> None:
+    """Leave the row's geodesic in `room.best`, and its Log in `rows`."""
+    work, best, frame, search = room.double, room.best, room.double.frame, rows.search
+    point, chord, line, guesses = rows.points[n], rows.logs[n], rows.spare[:2], rows.guesses
+    for d in range(len(point)):
+        line[0, d], line[1, d], chord[d] = frame.base[d], point[d], point[d] - frame.base[d]
+    span = norm(frame, frame.matrix, chord)
+    _start_along(work, line)
+    if not _SHORTEST < span < np.inf:
+        _keep(best, work.curve)
+        best.length, best.evaluations = span, 0
+        best.error, best.status = (0.0, CONVERGED) if np.isfinite(span) else (np.inf, OUT_OF_DOMAIN)
+        return
+
+    straight, route, count = np.inf, np.inf, 0
+    if search != CHORD and work.field.kind != FUNCTION:
+        straight, route, count = find_route(tree, work, point, _ROUTE_SLACK)
+        count *= count <= len(best.durations)
+    # Across a background the chord climbs walls, and no detour beside it gets around them.
+    walled = work.field.background and search == DETOURS
+    start, stop, doubt = guesses.first[n], guesses.first[n + 1], 1.0
+    if stop > start:
+        work.curve.elements, doubt = stop - start, _DOUBT_OF_A_GUESS
+        convert(rows_of(work.velocity), rows_of(guesses.velocity[start:stop]))
+        copy(work.curve.durations, guesses.durations[start:stop])
+        bend_to(work, chord)
+    elif walled and route < straight and count > 0:
+        _start_along(work, tree.corners[:count])
+        count = 0
+    solve_from(room, goal, chord, np.inf, doubt)
+    _keep(best, work.curve)
+    best.evaluations = work.curve.evaluations
+    if stop > start and (best.status != CONVERGED or search == THOROUGH):
+        _start_along(work, line)
+        _contend(room, goal, chord)
+    if search != CHORD and len(point) > 1 and not walled:
+        _try_detours(room, tree, rows, goal, n, span)
+    if count > 2 and _is_worth_following(tree, count, route, best, rows.spare):
+        _start_along(work, tree.corners[:count])
+        _contend(room, goal, chord)
+    apply(rows.logs[n], frame.inverse, best.momentum)
+
+
+@leaf
+def _try_detours(room: Room, tree: Tree, rows: Rows, goal: Goal, n: int, span: float) -> None:
+    """Broken lines through centers, and then through points beside the chord."""
+    work, frame, search, length = room.double, room.double.frame, rows.search, room.best.length
+    point, chord, corners, promise = rows.points[n], rows.logs[n], rows.spare[:3], rows.promise
+    copy(corners[2], point)
+    for r in range(len(promise)):
+        onward = 2 * dot(frame.pulled[r], chord) + tree.speeds[0, r, 0]
+        promise[r] = frame.reach[r] + np.sqrt(abs(frame.reach[r] * frame.reach[r] + onward))
+    for _ in range(min(_CENTERS_TRIED[search], len(promise))):
+        best = 0
+        for r in range(len(promise)):
+            best = r if promise[r] < promise[best] else best
+        if search == DETOURS and promise[best] > _PROMISING * length:
+            break
+        promise[best], center = np.inf, work.field.centers[best]
+        if frame.reach[best] > 0 and _differ(center, point):
+            copy(corners[1], center)
+            _try_corners(room, goal, corners, chord, search == DETOURS)
+
+    if search == DETOURS:
+        if length <= _HILL * span:
+            return
+        blend(room.aside.matrix, work.field, work.tables, point, tree.logits)
+        if length <= _HILL * norm(frame, room.aside.matrix, chord):
+            return
+    for bend in range(_BENDS_TRIED[search]):
+        _side_step(corners[1], work, chord, bend)
+        _try_corners(room, goal, corners, chord, search == DETOURS)
+
+
+@leaf
+def _try_corners(
+    room: Room, goal: Goal, corners: np.ndarray, chord: np.ndarray, screened: bool
+) -> None:
+    work, energy = room.double, room.double.progress.energy
+    _start_along(work, corners)
+    if screened:
+        work.progress.sharpness = 1.0
+        evaluate(work)
+        if not np.sqrt(energy[0]) + np.sqrt(energy[1]) < _NEAR_THE_BEST * room.best.length:
+            return
+    _contend(room, goal, chord)
+
+
+@leaf
+def _contend(room: Room, goal: Goal, chord: np.ndarray) -> None:
+    """Solve from the curve at hand, and keep the result if it beats the best so far."""
+    best, other = room.best, room.double.curve
     # An unconverged rival doesn't cut short a solve that may converge to the same curve.
-    to_beat = best.length if best.status == CONVERGED else np.inf
-    other = solve_from(field, frame, pools, velocity, goal, best.momentum, to_beat, 1.0)
-    won, spent = (
-        other if _beats(other, best, goal.tol) else best,
-        best.evaluations + other.evaluations,
-    )
-    return Geodesic(won.status, won.length, won.error, spent, *won[4:])
+    solve_from(room, goal, chord, best.length if best.status == CONVERGED else np.inf, 1.0)
+    best.evaluations += other.evaluations
+    # A shorter curve wins even if unconverged: the longer one is then known to be wrong.
+    margin = _ROUGH_LENGTH * ((other.status != CONVERGED) - (best.status != CONVERGED))
+    if other.length * (1 + margin + 1e-3 * goal.tol) < best.length:
+        _keep(best, other)
 
 
-@helper
+@leaf
+def _keep(best: Geodesic, curve: Geodesic) -> None:
+    best.elements, best.status = curve.elements, curve.status
+    best.length, best.error = curve.length, curve.error
+    copy(best.momentum, curve.momentum)
+    copy(best.durations, curve.durations[: curve.elements])
+    convert(rows_of(best.velocity), rows_of(curve.velocity[: curve.elements]))
+
+
+@leaf
 def _is_worth_following(
-    corners: np.ndarray, length: float, best: Geodesic, whitening: np.ndarray
+    tree: Tree, count: int, length: float, best: Geodesic, spare: np.ndarray
 ) -> bool:
-    """Whether a route is shorter than `best`, or nearly as short and somewhere else."""
+    """Whether the tree's route is shorter than `best`, or nearly as short and somewhere else."""
     if best.status != CONVERGED or length < best.length:
         return True
     if not length < _ROUTE_SLACK * best.length:
         return False
-    size = corners.shape[1]
-    white, step = np.empty((len(corners), size)), np.empty(size)
-    for k in range(len(corners)):
-        apply(white[k], whitening, corners[k])
-    here, move, nearest = white[0].copy(), np.empty(size), np.full(len(corners), np.inf)
-    for node in range(len(best.velocity) * WIDTH):
-        for d in range(size):
-            step[d] = best.velocity[node // WIDTH, d, node % WIDTH] * WEIGHTS[0, node % WIDTH]
-        apply(move, whitening, step)
-        for k in range(1, len(corners) - 1):
-            nearest[k] = min(nearest[k], _square_gap(white[k], here, move))
-        for d in range(size):
-            here[d] += move[d]
-    span = 0.0
-    for d in range(size):
-        span += (here[d] - white[0, d]) ** 2
-    for k in range(1, len(corners) - 1):  # noqa: SIM110
-        if nearest[k] > _BESIDE**2 * span:
+    corners, whitening = tree.corners, tree.graph.whitening
+    step, here, move, corner = spare[3], spare[4], spare[5], spare[6]
+    for d in range(len(step)):
+        step[d] = corners[count - 1, d] - corners[0, d]
+    apply(move, whitening, step)
+    beside = _BESIDE * _BESIDE * dot(move, move)
+    for k in range(1, count - 1):
+        apply(here, whitening, corners[0])
+        apply(corner, whitening, corners[k])
+        nearest, node = np.inf, 0
+        while nearest > beside and node < best.elements * WIDTH:
+            e, q = divmod(node, WIDTH)
+            for d in range(len(step)):
+                step[d] = best.velocity[e, d, q] * _NODE_WEIGHTS[q]
+            apply(move, whitening, step)
+            nearest, node = min(nearest, _square_gap(corner, here, move)), node + 1
+            add_multiple(here, 1.0, move)
+        if nearest > beside:
             return True
     return False
 
@@ -173,7 +239,8 @@ def _square_gap(point: np.ndarray, start: np.ndarray, move: np.ndarray) -> float
         along += (point[d] - start[d]) * move[d]
     along = min(max(along / dot(move, move), 0.0), 1.0)
     for d in range(len(point)):
-        square += (point[d] - start[d] - along * move[d]) ** 2
+        gap = point[d] - start[d] - along * move[d]
+        square += gap * gap
     return square
 
 
@@ -186,86 +253,25 @@ def _differ(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 @leaf
-def _beats(other: Geodesic, best: Geodesic, tol: float) -> bool:
-    """A shorter curve wins even if unconverged: the longer one is then known to be wrong."""
-    margin = _ROUGH_LENGTH * ((other.status != CONVERGED) - (best.status != CONVERGED))
-    return other.length * (1 + margin + 1e-3 * tol) < best.length
-
-
-@helper
-def _bent_guess(guesses: Guesses, row: int, chord: np.ndarray) -> np.ndarray:
-    """The row's guess, with a steady drift added so that it spans `chord`."""
-    first = guesses.first[row]
-    velocity = new_lanes(guesses.first[row + 1] - first, len(chord))
-    for d in range(len(chord)):
-        miss = chord[d]
-        for e in range(len(velocity)):
-            miss -= total(load(guesses.velocity, (first + e, d)) * load(WEIGHTS, 0))
-        for e in range(len(velocity)):
-            drift = miss * guesses.durations[first + e]
-            store(velocity, (e, d), load(guesses.velocity, (first + e, d)) + drift)
-    return velocity
-
-
-@helper
-def _line_through(corners: np.ndarray) -> np.ndarray:
-    """The velocity of the broken line through the rows of `corners`."""
-    velocity = new_lanes(len(corners) - 1, corners.shape[1])
-    for e in range(len(velocity)):
+def _start_along(work: Work, corners: np.ndarray) -> None:
+    """Make the curve the broken line through the rows of `corners`."""
+    elements = work.curve.elements = len(corners) - 1
+    fill(work.curve.durations[:elements], 1 / elements)
+    for e in range(elements):
         for d in range(corners.shape[1]):
-            store(velocity, (e, d), corners[e + 1, d] - corners[e, d])
-    return velocity
+            store(work.velocity, (e, d), corners[e + 1, d] - corners[e, d])
 
 
-@helper
-def _waypoints(
-    field: Field, frame: Frame, point: np.ndarray, length: float, search: int
-) -> np.ndarray:
-    """Waypoints worth a try, (n, D), given the best length so far: centers, then side steps."""
-    size = len(point)
-    found, count = np.empty((_CENTERS_TRIED[search] + _BENDS_TRIED[search], size)), 0
-    if search == CHORD or size == 1:
-        return found[:0]
-    logits, _, reach = expand(field, point)
-    for _ in range(min(_CENTERS_TRIED[search], len(reach))):
-        best = 0
-        for r in range(len(reach)):
-            if frame.reach[r] + reach[r] < frame.reach[best] + reach[best]:
-                best = r
-        if search == DETOURS and frame.reach[best] + reach[best] > _PROMISING * length:
-            break
-        if frame.reach[best] > 0 and reach[best] > 0:
-            for d in range(size):
-                found[count, d] = field.centers[best, d]
-            count += 1
-        reach[best] = np.inf
-
-    if search == DETOURS:
-        if length <= _HILL * separation(frame.matrix, point, frame.base):
-            return found[:count]
-        at_end = np.empty(frame.matrix.shape)
-        blend(at_end, field, point, logits)
-        if length <= _HILL * separation(at_end, point, frame.base):
-            return found[:count]
-    for bend in range(_BENDS_TRIED[search]):
-        _side_step(found[count + bend], frame, point, bend)
-    return found[: count + _BENDS_TRIED[search]]
-
-
-@helper
-def _side_step(out: np.ndarray, frame: Frame, point: np.ndarray, number: int) -> None:
+@leaf
+def _side_step(out: np.ndarray, work: Work, chord: np.ndarray, number: int) -> None:
     """A point beside the chord's middle. Numbers 2k and 2k + 1 lie opposite each other."""
-    size, pair = len(point), number // 2
-    units = np.empty(size)
-    chord = overlap = square = 0.0
-    for d in range(size):
-        units[d] = np.sqrt(frame.matrix[min(d, len(frame.matrix) - 1), d])
+    matrix, units, scaled, pair = work.frame.matrix, work.vectors[0], work.vectors[1], number // 2
+    for d in range(len(chord)):
+        units[d] = np.sqrt(matrix[min(d, len(matrix) - 1), d])
+        scaled[d] = units[d] * chord[d]
         out[d] = np.sin((d + 1.0) * (d + 1.7 + 2.3 * pair))  # fixed, but in line with no symmetry
-        chord += (units[d] * (point[d] - frame.base[d])) ** 2
-        overlap += units[d] * (point[d] - frame.base[d]) * out[d]
-    for d in range(size):
-        out[d] -= overlap / chord * units[d] * (point[d] - frame.base[d])
-        square += out[d] ** 2
-    height = (0.3 + 0.2 * pair) * np.sqrt(chord / square) * (1 - 2 * (number % 2))
-    for d in range(size):
-        out[d] = 0.5 * (frame.base[d] + point[d]) + height * out[d] / units[d]
+    add_multiple(out, -dot(scaled, out) / dot(scaled, scaled), scaled)
+    height = (0.3 + 0.2 * pair) * np.sqrt(dot(scaled, scaled) / dot(out, out))
+    for d in range(len(chord)):
+        aside = height * (1 - 2 * (number % 2)) * out[d] / units[d]
+        out[d] = work.frame.base[d] + 0.5 * chord[d] + aside

@@ -3,14 +3,26 @@
 import numpy as np
 
 from riemdask.kernels.compiler import leaf
-from riemdask.kernels.geodesics.algebra import ENDS, HALVES, NODES, SPECTRUM, product
-from riemdask.kernels.geodesics.field import FUNCTION, Field
-from riemdask.kernels.geodesics.nodes import Nodes
-from riemdask.kernels.lanes import WIDTH, load, spread, store, total
+from riemdask.kernels.geodesics.algebra import (
+    NODES,
+    TO_SERIES,
+    convert,
+    first_half,
+    integral,
+    second_half,
+    values_at,
+)
+from riemdask.kernels.geodesics.field import FUNCTION
+from riemdask.kernels.geodesics.work import Work
+from riemdask.kernels.lanes import WIDTH, constant, load, mixer, spread, store, total
 
-_HIGHEST_MODES = (np.arange(WIDTH) >= WIDTH - 2).astype(float)[None]
-_VARYING_MODES = (np.arange(WIDTH) >= 1).astype(float)[None]
-_INVERSE_GAPS = 1 / np.diff([0, *NODES, 1])
+_MODES = np.arange(WIDTH)
+# To the coefficients of the orthonormal Legendre polynomials, with and without the constant.
+_SPECTRUM = TO_SERIES.T / np.sqrt(2 * _MODES + 1)
+_spectrum, _variation = mixer(_SPECTRUM), mixer(_SPECTRUM * (_MODES > 0))
+_highest_modes = constant(1.0 * (_MODES >= WIDTH - 2))
+_at_start, _at_end = map(constant, values_at(np.array([0.0, 1.0])).T)
+_INVERSE_GAPS = tuple(1 / np.diff([0, *NODES, 1]))
 # A logit that changes by more than this over an element can switch its weight between two nodes.
 _STEEPEST_RESOLVED = 24.0
 # Between two nodes, a logit can top both by this share of its change over the element.
@@ -21,18 +33,18 @@ _ROUGHEST_TRUSTED = 0.03
 
 
 @leaf
-def hidden_weights(out: np.ndarray, logits: np.ndarray) -> float:
-    """For each element, a bound from 0 to 1 on the effect of weights that the nodes can't see.
+def hidden_weights(work: Work) -> float:
+    """Set `rough` to a bound from 0 to 1 on the effect of weights that the nodes can't see.
 
     Logits are smooth however sharp the weights are, so they betray a thin cell that lies wholly
     between two nodes. Returns the steepest change of a logit that matters.
     """
-    steepest = 0.0
-    for e in range(logits.shape[0]):
+    out, logits, steepest = work.progress.rough, work.logits, 0.0
+    for e in range(work.curve.elements):
         out[e] = 0.0
         for r in range(logits.shape[1]):
-            before = top = total(load(logits, (e, r)) * load(ENDS, 0))
-            end = total(load(logits, (e, r)) * load(ENDS, 1))
+            before = top = total(load(logits, (e, r)) * _at_start(logits))
+            end = total(load(logits, (e, r)) * _at_end(logits))
             rate = 0.0
             for q in range(WIDTH + 1):
                 logit = logits[e, r, q] if q < WIDTH else end
@@ -47,61 +59,68 @@ def hidden_weights(out: np.ndarray, logits: np.ndarray) -> float:
 
 
 @leaf
-def roughness(out: np.ndarray, nodes: Nodes, velocity: np.ndarray) -> float:
-    """For each element, an indicator of its relative error; returns their sum.
+def roughness(work: Work) -> float:
+    """Set `rough` to an indicator of each element's relative error; returns their sum.
 
     If the Legendre coefficients of velocity and force fall like a·ρ⁻ᵏ, Gauss collocation errs by
     about a·ρ⁻¹⁶. The square of the last two coefficients, over a, is a·ρ⁻¹².
     """
-    hidden_weights(out, nodes.logits)
-    of_velocity, of_force = nodes.by_feature[0], nodes.by_feature[1]
-    overall = 0.0
-    for e in range(len(velocity)):
-        product(of_velocity, velocity[e], SPECTRUM)
-        product(of_force, nodes.force[e], SPECTRUM)
-        power = spread(0.0)
-        for d in range(velocity.shape[1]):
-            scale = 0.5 * (nodes.scale[e, d, 2] + nodes.scale[e, d, WIDTH - 3])
-            u, f = load(of_velocity, d) * load(_VARYING_MODES, 0), load(of_force, d)
-            power += scale * u * u + (1 / scale) * f * f
-        power = power / nodes.energy[e]
+    hidden_weights(work)
+    out, doubled, overall = work.progress.rough, work.vectors[0], 0.0
+    for e in range(work.curve.elements):
+        velocity, force, scales = work.velocity[e], work.force[e], work.scale[e]
+        of_velocity = of_force = spread(0.0, velocity)
+        for d in range(len(velocity)):
+            doubled[d] = scales[d, 2] + scales[d, WIDTH - 3]
+            modes = _variation(velocity, d)
+            of_velocity += doubled[d] * modes * modes
+        for d in range(len(velocity)):
+            doubled[d] = 1 / doubled[d]
+        for d in range(len(velocity)):
+            modes = _spectrum(force, d)
+            of_force += doubled[d] * modes * modes
+        power = (0.5 * of_velocity + 2.0 * of_force) / work.progress.energy[e]
         if total(power) > 0:
-            out[e] += total(power * load(_HIGHEST_MODES, 0)) / np.sqrt(total(power))
+            out[e] += total(power * _highest_modes(velocity)) / np.sqrt(total(power))
         overall += out[e]
     return overall
 
 
 @leaf
-def unresolved(out: np.ndarray, field: Field, nodes: Nodes, velocity: np.ndarray) -> float:
-    """Positive if the energy on this mesh can't be trusted; `out` is then 1 where to refine.
+def unresolved(work: Work) -> float:
+    """Positive if the energy on this mesh can't be trusted; `rough` is then 1 where to refine.
 
     For blended weights, the result is the steepest change of a logit over an element.
     """
-    if field.kind != FUNCTION:
-        return hidden_weights(out, nodes.logits)
-    roughness(out, nodes, velocity)
-    found = 0.0
-    for e in range(len(out)):
+    if work.field.kind != FUNCTION:
+        return hidden_weights(work)
+    roughness(work)
+    out, found = work.progress.rough, 0.0
+    for e in range(work.curve.elements):
         out[e] = out[e] > _ROUGHEST_TRUSTED
         found = max(found, out[e])
     return found
 
 
 @leaf
-def halve(out: np.ndarray, values: np.ndarray, marked: np.ndarray, factor: float) -> None:
-    """The same piecewise polynomial on the mesh with the marked elements halved.
+def halve(
+    out: np.ndarray, values: np.ndarray, rough: np.ndarray, threshold: float, factor: float
+) -> None:
+    """The same piecewise polynomial, with the elements halved whose `rough` reaches `threshold`.
 
-    Values on the halves are multiplied by `factor`: ½ for a rate per element.
+    `out` has the finer mesh's length, and may begin where `values` does. Values on the halves are
+    multiplied by `factor`: ½ for a rate per element.
     """
-    at = 0
-    for e in range(len(values)):
-        for half in range(2 if marked[e] else 1):
-            if marked[e]:
-                product(out[at], values[e], HALVES[half])
-            for d in range(values.shape[1]):
-                value = factor * load(out, (at, d)) if marked[e] else load(values, (e, d))
-                store(out, (at, d), value)
-            at += 1
+    at = len(out)
+    for e in range(len(values) - 1, -1, -1):
+        whole, at = values[e], at - 1 - (rough[e] >= threshold)
+        if rough[e] >= threshold:
+            for d in range(len(whole)):
+                first, second = first_half(whole, d), second_half(whole, d)
+                store(out, (at, d), factor * first)
+                store(out, (at + 1, d), factor * second)
+        else:
+            convert(out[at], whole)
 
 
 @leaf
@@ -113,3 +132,16 @@ def retime(durations: np.ndarray, energies: np.ndarray) -> bool:
     for e in range(len(energies)):
         durations[e] = np.sqrt(energies[e]) / length
     return np.isfinite(length)
+
+
+@leaf
+def bend_to(work: Work, chord: np.ndarray) -> None:
+    """Add a steady drift to the curve, so that it spans `chord`."""
+    velocity, durations = work.velocity[: work.curve.elements], work.curve.durations
+    for d in range(len(chord)):
+        moved = spread(0.0, velocity)
+        for e in range(len(velocity)):
+            moved += load(velocity, (e, d))
+        miss = chord[d] - integral(moved, velocity)
+        for e in range(len(velocity)):
+            store(velocity, (e, d), load(velocity, (e, d)) + miss * durations[e])

@@ -1,224 +1,219 @@
-"""The metric along a curve: momentum, force and speed at every node.
-
-A curve starts at the frame's base and is given by its `velocity`, (E, D, WIDTH): dc/dτ at the
-nodes of each of E elements, where τ runs from 0 to 1 over the element.
-"""
-
-from typing import NamedTuple
+"""The metric along a curve: momentum, force and speed at every node."""
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper, leaf
-from riemdask.kernels.geodesics.algebra import INTEGRATE, WEIGHTS, carve, new_lanes, product
+from riemdask.kernels.compiler import inlined, leaf
+from riemdask.kernels.geodesics.algebra import integral, integrated, overlap
 from riemdask.kernels.geodesics.field import (
     ASK_NODES,
     DIAGONAL,
     FORCE,
     FULL,
+    LOW_RANK,
     MOMENTUM,
     POSITION,
     SCALE,
     VELOCITY,
-    Field,
-    Frame,
+    Tables,
     ask,
 )
-from riemdask.kernels.lanes import exp, load, maximum, spread, store, total
+from riemdask.kernels.geodesics.work import Work
+from riemdask.kernels.lanes import WIDTH, exp, load, maximum, spread, store
+from riemdask.kernels.matmul import product
+from riemdask.kernels.structs import shaped
 
-
-class Nodes(NamedTuple):
-    """With u = dc/dτ. All arrays end in the axis of an element's nodes."""
-
-    momentum: np.ndarray  # (E, D): M u
-    force: np.ndarray  # (E, D): ½ ∇(uᵀ M u)
-    scale: np.ndarray  # (E, D): the diagonal of M
-    logits: np.ndarray  # (E, R), less the largest at each node
-    energy: np.ndarray  # (E,), with no node axis: the integral of uᵀ M u
-    compliance: np.ndarray  # scratch, (E,)
-    by_feature: np.ndarray  # scratch
-    by_center: np.ndarray  # scratch
-    by_both: np.ndarray  # scratch, for full tensors
-    vectors: np.ndarray  # scratch, (4, D)
-
-
-@helper
-def node_rows(field: Field, elements: int) -> int:
-    """The rows of a pool that `carve_nodes` takes."""
-    count, size = field.centers.shape
-    by_both = 3 * count * size if field.kind == FULL else 0
-    return elements * (3 * size + count + 1) + 4 * (size + count) + by_both
-
-
-@helper
-def carve_nodes(pool: np.ndarray, field: Field, elements: int) -> tuple[Nodes, np.ndarray]:
-    """Nodes from the front of a pool, and the pool's rest."""
-    count, size = field.centers.shape
-    momentum, pool = carve(pool, elements, size)
-    force, pool = carve(pool, elements, size)
-    scale, pool = carve(pool, elements, size)
-    logits, pool = carve(pool, elements, count)
-    by_feature, pool = carve(pool, np.int64(4), size)
-    by_center, pool = carve(pool, np.int64(4), count)
-    by_both, pool = carve(pool, 3 * count if field.kind == FULL else 0, size)
-    nodes = Nodes(
-        momentum, force, scale, logits, np.empty(elements),
-        pool[:elements], by_feature, by_center, by_both, np.empty((4, size)),
-    )  # fmt: skip
-    return nodes, pool[elements:]
-
-
-@helper
-def new_nodes(field: Field, elements: int) -> Nodes:
-    return carve_nodes(new_lanes(np.int64(1), node_rows(field, elements))[0], field, elements)[0]
+# The rows of `Work.by_center`: |offset|²_r, |u|²_r, the weights and the pulls.
+SPANS, SPEEDS, WEIGHTS, PULLS = range(4)
+# `Work.by_feature[OFFSET]` is left holding the last element's nodes, as offsets from the base.
+_START, OFFSET = range(2)
 
 
 @leaf
-def evaluate(
-    nodes: Nodes, field: Field, frame: Frame, sharpness: float, velocity: np.ndarray
+def evaluate(work: Work) -> None:
+    """Fill the nodes of `work.velocity`. Energy is NaN outside the domain."""
+    elements, kind = work.curve.elements, work.field.kind
+    start, offset = work.by_feature[_START], work.by_feature[OFFSET]
+    for e in range(elements):
+        u = work.velocity[e]
+        integrate(offset, start, u, e, elements)
+        if kind == DIAGONAL:
+            _diagonal(work, e, offset, u)
+        elif kind == FULL:
+            _full(work, e, offset, u)
+        elif kind == LOW_RANK:
+            _low_rank(work, e, offset, u)
+        elif work.velocity.itemsize == 8:
+            _function(work, e, offset, u)
+
+
+@leaf
+def integrate(out: np.ndarray, start: np.ndarray, rate: np.ndarray, e: int, elements: int) -> None:
+    """out = ∫ rate from the base to the nodes of element e; `start` carries it to the next."""
+    for d in range(len(rate)):
+        store(out, d, integrated(rate, d) + load(start, d) if e > 0 else integrated(rate, d))
+    for d in range(len(rate) * (e + 1 < elements)):
+        gained = spread(integral(load(rate, d), out), out)
+        store(start, d, gained + load(start, d) if e > 0 else gained)
+
+
+@inlined
+def axes_of(tables: Tables) -> np.ndarray:
+    """The rows of all tensors, one below another."""
+    count, rows, size = tables.tensors.shape
+    return shaped(tables.tensors, (count * rows, size))
+
+
+@leaf
+def speeds_of(speeds: np.ndarray, work: Work, u: np.ndarray) -> None:
+    """speeds (R, WIDTH) = uᵀ M_r u, for any eight vectors. Leaves `by_axis[0]` = `axes_of` @ u."""
+    tables, along = work.tables, work.by_axis[0]
+    if work.field.kind == DIAGONAL:
+        squares = work.by_feature[2]
+        for d in range(len(u)):
+            store(squares, d, load(u, d) * load(u, d))
+        product(speeds, tables.diagonals, squares)
+        return
+    product(along, axes_of(tables), u)
+    if work.field.kind == FULL:
+        for r in range(len(speeds)):
+            store(speeds, r, overlap(u, along[r * len(u) : (r + 1) * len(u)]))
+    else:
+        _add_strengths(speeds, overlap(u, u), tables.strengths, along)
+
+
+@leaf
+def _add_strengths(
+    out: np.ndarray, common: float, strengths: np.ndarray, along: np.ndarray
 ) -> None:
-    """Fill `nodes`, with the logits scaled by `sharpness`. Energy is NaN outside the domain."""
-    start, offset = nodes.by_feature[0], nodes.by_feature[1]
-    for d in range(len(start)):
-        store(start, d, 0.0)
-    for e in range(len(velocity)):
-        u = velocity[e]
-        integrate(offset, start, u, e + 1 < len(velocity))
-        if field.kind == DIAGONAL:
-            _diagonal(nodes, e, field, frame, sharpness, offset, u)
-        elif field.kind == FULL:
-            _full(nodes, e, field, frame, sharpness, offset, u)
-        else:
-            _function(nodes, e, field, frame, offset, u)
+    count, rank = strengths.shape
+    for r in range(count):
+        square = common
+        for k in range(rank):
+            square += strengths[r, k] * load(along, r * rank + k) * load(along, r * rank + k)
+        store(out, r, square)
 
 
 @leaf
-def integrate(out: np.ndarray, start: np.ndarray, rate: np.ndarray, advance: bool) -> None:
-    """out = start + ∫ rate at the nodes; `advance` moves `start` to the element's end."""
-    product(out, rate, INTEGRATE)
-    for d in range(len(out)):
-        store(out, d, load(out, d) + load(start, d))
-        if advance:
-            store(start, d, load(start, d) + total(load(rate, d) * load(WEIGHTS, 0)))
-
-
-@leaf
-def _diagonal(
-    nodes: Nodes,
-    e: int,
-    field: Field,
-    frame: Frame,
-    sharpness: float,
-    offset: np.ndarray,
-    u: np.ndarray,
-) -> None:
-    squares, bend = nodes.by_feature[2], nodes.by_feature[3]
-    by_center = nodes.by_center
-    spans, speeds, weights, pulls = by_center[0], by_center[1], by_center[2], by_center[3]
-    momentum, force, scale = nodes.momentum[e], nodes.force[e], nodes.scale[e]
-    for d in range(len(u)):
-        store(squares, d, load(offset, d) * load(offset, d))
-    product(spans, field.diagonals, squares)
+def _diagonal(work: Work, e: int, offset: np.ndarray, u: np.ndarray) -> None:
+    tables, bend, by_center, rho = work.tables, work.by_feature[3], work.by_center, work.field.rho
+    momentum, force, scale = work.momentum[e], work.force[e], work.scale[e]
+    squares = work.by_feature[2]
     for d in range(len(u)):
         store(squares, d, load(u, d) * load(u, d))
-    product(speeds, field.diagonals, squares)
-    nodes.energy[e] = _weigh(nodes.logits[e], by_center, field, frame, sharpness, offset)
-    product(scale, field.diagonals_t, weights)
-    product(bend, field.diagonals_t, pulls)
-    product(force, frame.slopes_t, pulls)
+        store(bend, d, load(offset, d) * load(offset, d))
+    product(by_center[SPEEDS], tables.diagonals, squares)
+    if rho > 0:
+        product(by_center[SPANS], tables.diagonals, bend)
+    _weigh(work, e, offset)
+    if rho > 0:
+        product(bend, tables.diagonals_t, by_center[PULLS])
     for d in range(len(u)):
         store(momentum, d, load(scale, d) * load(u, d))
-        store(force, d, load(force, d) - field.rho * load(bend, d) * load(offset, d))
+        store(force, d, load(force, d) - rho * load(bend, d) * load(offset, d))
 
 
 @leaf
-def _full(
-    nodes: Nodes,
-    e: int,
-    field: Field,
-    frame: Frame,
-    sharpness: float,
-    offset: np.ndarray,
-    u: np.ndarray,
-) -> None:
-    by_center = nodes.by_center
-    spans, speeds, weights, pulls = by_center[0], by_center[1], by_center[2], by_center[3]
-    momentum, force, both = nodes.momentum[e], nodes.force[e], nodes.by_both
-    for r in range(len(spans)):
+def _full(work: Work, e: int, offset: np.ndarray, u: np.ndarray) -> None:
+    by_center, rho, size = work.by_center, work.field.rho, len(u)
+    count = by_center.shape[1]
+    times_u = shaped(work.by_axis[0], (count, size, WIDTH))
+    times_offset = shaped(work.by_axis[1], (count, size, WIDTH))
+    speeds_of(by_center[SPEEDS], work, u)
+    if rho > 0:
         # M_r times the offset is the integral of M_r u, which saves the second large product.
-        times_u, times_offset, times_start = both[3 * r], both[3 * r + 1], both[3 * r + 2]
-        if e == 0:
-            for d in range(len(u)):
-                store(times_start, d, 0.0)
-        product(times_u, field.tensors[r], u)
-        integrate(times_offset, times_start, times_u, e + 1 < len(nodes.energy))
-        span = speed = spread(0.0)
-        for d in range(len(u)):
-            span += load(offset, d) * load(times_offset, d)
-            speed += load(u, d) * load(times_u, d)
-        store(spans, r, span)
-        store(speeds, r, speed)
-    nodes.energy[e] = _weigh(nodes.logits[e], by_center, field, frame, sharpness, offset)
-    product(nodes.scale[e], field.diagonals_t, weights)
-    product(force, frame.slopes_t, pulls)
-    for d in range(len(u)):
-        blended = bend = spread(0.0)
-        for r in range(len(spans)):
-            blended += load(weights, r) * load(both, (3 * r, d))
-            bend += load(pulls, r) * load(both, (3 * r + 1, d))
-        store(momentum, d, blended)
-        store(force, d, load(force, d) - field.rho * bend)
+        integrate(work.by_axis[1], work.by_axis[2], work.by_axis[0], e, work.curve.elements)
+        for r in range(count):
+            store(by_center, (SPANS, r), overlap(offset, times_offset[r]))
+    _weigh(work, e, offset)
+    for d in range(size):
+        blended = bend = spread(0.0, u)
+        for r in range(count):
+            blended += load(by_center, (WEIGHTS, r)) * load(times_u, (r, d))
+            if rho > 0:
+                bend += load(by_center, (PULLS, r)) * load(times_offset, (r, d))
+        store(work.momentum, (e, d), blended)
+        store(work.force, (e, d), load(work.force, (e, d)) - rho * bend)
 
 
 @leaf
-def _weigh(
-    logits: np.ndarray,
-    by_center: np.ndarray,
-    field: Field,
-    frame: Frame,
-    sharpness: float,
-    offset: np.ndarray,
-) -> float:
-    """From |offset|²_r and s_r = |u|²_r: the weights, the pulls ½ w_r (s_r − s̄), and ∫ s̄."""
-    spans, speeds, weights, pulls = by_center[0], by_center[1], by_center[2], by_center[3]
-    product(logits, frame.slopes, offset)
-    largest, rho = spread(-np.inf), field.rho
-    if field.background:
-        store(spans, len(spans) - 1, 0.0)
-    for r in range(len(logits)):
-        logit = sharpness * (frame.logits[r] + load(logits, r) - 0.5 * rho * load(spans, r))
-        store(logits, r, logit)
-        largest = maximum(largest, logit)
-    mass = speed = excess = spread(0.0)
-    for r in range(len(logits)):
+def _low_rank(work: Work, e: int, offset: np.ndarray, u: np.ndarray) -> None:
+    """The identity in every tensor adds the same to each logit, and so bends nothing."""
+    tables, by_center, rho = work.tables, work.by_center, work.field.rho
+    along_u, along_offset, back = work.by_axis[0], work.by_axis[1], work.by_feature[3]
+    speeds_of(by_center[SPEEDS], work, u)
+    if rho > 0:
+        integrate(along_offset, work.by_axis[2], along_u, e, work.curve.elements)
+        _add_strengths(by_center[SPANS], spread(0.0, u), tables.strengths, along_offset)
+    _weigh(work, e, offset)
+    lift(back, tables, by_center[WEIGHTS], along_u)
+    for d in range(len(u)):
+        store(work.momentum, (e, d), load(u, d) + load(back, d))
+    if rho > 0:
+        lift(back, tables, by_center[PULLS], along_offset)
+        for d in range(len(u)):
+            store(work.force, (e, d), load(work.force, (e, d)) - rho * load(back, d))
+
+
+@leaf
+def lift(out: np.ndarray, tables: Tables, shares: np.ndarray, along: np.ndarray) -> None:
+    """out = Σ_r shares_r (M_r − I) v, from v's components `along` the axes, which are used up."""
+    count, rank = tables.strengths.shape
+    for r in range(count):
+        for k in range(rank):
+            at = r * rank + k
+            store(along, at, tables.strengths[r, k] * load(shares, r) * load(along, at))
+    product(out, tables.axes_t, along)
+
+
+@leaf
+def _weigh(work: Work, e: int, offset: np.ndarray) -> None:
+    """From the spans and the speeds s_r: the weights, the pulls ½ w_r (s_r − s̄), and ∫ s̄.
+
+    Also the element's `scale`, and the part of its force that the frame's slopes make.
+    """
+    field, by_center, logits = work.field, work.by_center, work.logits[e]
+    spans, speeds = by_center[SPANS], by_center[SPEEDS]
+    weights, pulls = by_center[WEIGHTS], by_center[PULLS]
+    sharpness, count = work.progress.sharpness, len(logits)
+    product(logits, work.slopes, offset)
+    largest = spread(-np.inf, logits)
+    for r in range(count):
+        logit = work.frame.logits[r] + load(logits, r)
+        if field.rho > 0 and r < count - field.background:
+            logit = logit - 0.5 * field.rho * load(spans, r)
+        store(logits, r, sharpness * logit)
+        largest = maximum(largest, load(logits, r))
+    mass = speed = excess = spread(0.0, logits)
+    for r in range(count):
         store(logits, r, load(logits, r) - largest)
         store(weights, r, exp(load(logits, r)))
         mass += load(weights, r)
-    for r in range(len(logits)):
-        store(weights, r, load(weights, r) / mass)
+    share = 1.0 / mass
+    for r in range(count):
+        store(weights, r, share * load(weights, r))
         speed += load(weights, r) * load(speeds, r)
-    for r in range(len(logits)):
+    for r in range(count):
         store(pulls, r, 0.5 * sharpness * load(weights, r) * (load(speeds, r) - speed))
         excess += load(pulls, r)
     # The pulls sum to zero; a steep logit would magnify what rounding leaves over.
-    for r in range(len(logits)):
+    for r in range(count):
         store(pulls, r, load(pulls, r) - excess * load(weights, r))
     if field.background:  # its logit has no slope to pull with
-        store(pulls, len(pulls) - 1, 0.0)
-    return total(speed * load(WEIGHTS, 0))
+        store(pulls, count - 1, 0.0)
+    work.progress.energy[e] = integral(speed, logits)
+    product(work.scale[e], work.tables.diagonals_t, weights)
+    product(work.force[e], work.slopes_t, pulls)
 
 
 @leaf
-def _function(
-    nodes: Nodes, e: int, field: Field, frame: Frame, offset: np.ndarray, u: np.ndarray
-) -> None:
-    exchange, speed = field.exchange, spread(0.0)
+def _function(work: Work, e: int, offset: np.ndarray, u: np.ndarray) -> None:
+    exchange = work.field.exchange
     for d in range(len(u)):
-        store(exchange, (POSITION, d), frame.base[d] + load(offset, d))
+        store(exchange, (POSITION, d), work.frame.base[d] + load(offset, d))
         store(exchange, (VELOCITY, d), load(u, d))
-    ask(field.callback, ASK_NODES)
+    ask(work.field.callback, ASK_NODES)
     for d in range(len(u)):
-        store(nodes.momentum, (e, d), load(exchange, (MOMENTUM, d)))
-        store(nodes.force, (e, d), load(exchange, (FORCE, d)))
-        store(nodes.scale, (e, d), load(exchange, (SCALE, d)))
-        speed += load(u, d) * load(exchange, (MOMENTUM, d))
-    nodes.energy[e] = total(speed * load(WEIGHTS, 0))
+        store(work.momentum, (e, d), load(exchange, (MOMENTUM, d)))
+        store(work.force, (e, d), load(exchange, (FORCE, d)))
+        store(work.scale, (e, d), load(exchange, (SCALE, d)))
+    work.progress.energy[e] = integral(overlap(u, work.momentum[e]), u)

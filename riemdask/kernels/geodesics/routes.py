@@ -1,15 +1,18 @@
 """Broken lines through a graph of landmarks: upper bounds of distances, and starts for solves."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from riemdask.kernels.compiler import helper, kernel, leaf
-from riemdask.kernels.geodesics.algebra import NODES, WEIGHTS, apply, separation
-from riemdask.kernels.geodesics.field import Field, logits_at
-from riemdask.kernels.lanes import exp, load, maximum, spread, sqrt, total
+from riemdask.kernels.compiler import kernel, leaf
+from riemdask.kernels.geodesics.algebra import NODES, apply, copy, dot, fill, integral
+from riemdask.kernels.geodesics.field import Frame, expand
+from riemdask.kernels.geodesics.nodes import speeds_of
+from riemdask.kernels.geodesics.work import Room, Work
+from riemdask.kernels.lanes import WIDTH, constant, exp, maximum, spread, sqrt
+from riemdask.kernels.structs import Struct
 
-_TIMES = NODES[None].copy()
+_times = constant(NODES)
 _MOST_PIECES = 8
 # An end is joined to this many of the nearest centers, and as many of the other landmarks.
 _JOINS = 6
@@ -17,7 +20,8 @@ _JOINS = 6
 _CUT_SLACK = 1.002
 
 
-class Graph(NamedTuple):
+@dataclass(eq=False)
+class Graph(Struct):
     """N landmarks, of which the first `n_centers` are centers. It may have none."""
 
     points: np.ndarray  # (N, D)
@@ -30,103 +34,121 @@ class Graph(NamedTuple):
     lengths: np.ndarray  # (edges,)
 
 
-class Tree(NamedTuple):
+@dataclass(eq=False)
+class Tree(Struct):
     """Dijkstra's search from one base, which goes on only as far as each row needs it."""
 
+    graph: Graph
     distance: np.ndarray  # (N,)
+    gaps: np.ndarray  # scratch, (N,)
     parent: np.ndarray  # (N,), and -1 for the base
     heap: np.ndarray  # (N,): the landmarks that are reached but not settled
     place: np.ndarray  # (N,): in the heap, or -1
-    waiting: np.ndarray  # (1,): the heap's size
-    base: np.ndarray  # (D,)
-    logits: np.ndarray  # (2, R): at the base, and at the latest point
-    corners: np.ndarray  # (N + 2, D): the latest route
     path: np.ndarray  # scratch, (N,)
-    gaps: np.ndarray  # scratch, (N,)
     joins: np.ndarray  # scratch, (2 * _JOINS,)
-    speeds: np.ndarray  # scratch, (R,)
-    white: np.ndarray  # scratch, (D,)
+    corners: np.ndarray  # (N + 3, D): the latest route
+    speeds: np.ndarray  # (2, R, WIDTH): of the latest point's chord, and then of its joins
+    logits: np.ndarray  # (R,): at that point
+    waiting: int = 0  # the heap's size
+
+    @classmethod
+    def over(cls, graph: Graph, n_terms: int) -> "Tree":
+        count, size = graph.points.shape
+        return cls(
+            graph, *np.empty((2, count)), *np.empty((4, count), np.int64),
+            np.empty(2 * _JOINS, np.int64), np.empty((count + 3, size)),
+            np.empty((2, n_terms, WIDTH)), np.empty(n_terms),
+        )  # fmt: skip
+
+
+@dataclass(eq=False)
+class Segments(Struct):
+    """Straight lines between some of N points; the last two arrays are results."""
+
+    points: np.ndarray  # (N, D)
+    pairs: np.ndarray  # (n, 2)
+    logits: np.ndarray  # (N, R)
+    lengths: np.ndarray  # (n,)
+
+
+@dataclass(eq=False)
+class Bounds(Struct):
+    """From each base to each point, the length of the best broken line."""
+
+    bases: np.ndarray  # (B, D)
+    points: np.ndarray  # (n, D)
+    lengths: np.ndarray  # (B, n)
 
 
 @kernel
-def segment_lengths(
-    field: Field, points: np.ndarray, pairs: np.ndarray, logits: np.ndarray, lengths: np.ndarray
-) -> None:
-    """Fill the `logits` (N, R) at `points` (N, D), and the straight `lengths` of `pairs` (n, 2)."""
+def measure_segments(room: Room, segments: Segments) -> None:
+    work, points, pairs, logits = room.double, segments.points, segments.pairs, segments.logits
     for n in range(len(points)):
-        logits_at(logits[n], field, points[n])
-    speeds = np.empty(logits.shape[1])
-    for n in range(len(pairs)):
-        a, b = pairs[n, 0], pairs[n, 1]
-        lengths[n] = _segment(field, speeds, points[a], logits[a], points[b], logits[b])
+        expand(room.aside, work.field, points[n])
+        copy(logits[n], room.aside.logits)
+    moves, speeds = work.by_feature[0], work.by_center[0]
+    for first in range(0, len(pairs), WIDTH):
+        batch = pairs[first : min(first + WIDTH, len(pairs))]
+        for lane in range(WIDTH):
+            pair = batch[min(lane, len(batch) - 1)]
+            _put_move(moves, lane, points[pair[0]], points[pair[1]])
+        speeds_of(speeds, work, moves)
+        for lane in range(len(batch)):
+            at_a, at_b = logits[batch[lane, 0]], logits[batch[lane, 1]]
+            segments.lengths[first + lane] = _length(work, speeds, lane, at_a, at_b)
 
 
 @kernel
-def route_lengths(
-    field: Field, graph: Graph, bases: np.ndarray, points: np.ndarray, lengths: np.ndarray
-) -> None:
-    """Fill `lengths` (B, n) with the best broken line's, from each of `bases` to each point."""
-    tree = new_tree(field, graph)
-    for b in range(len(bases)):
-        plant(tree, field, graph, bases[b].copy())
-        for n in range(len(points)):
-            lengths[b, n] = min(find_route(tree, field, graph, points[n].copy(), 1.0)[:2])
-
-
-@helper
-def new_tree(field: Field, graph: Graph) -> Tree:
-    (count, size), terms = graph.points.shape, len(field.centers)
-    return Tree(
-        np.empty(count), np.empty(count, np.int64), np.empty(count, np.int64),
-        np.empty(count, np.int64), np.empty(1, np.int64), np.empty(size),
-        np.empty((2, terms)), np.empty((count + 2, size)), np.empty(count, np.int64),
-        np.empty(count), np.empty(2 * _JOINS, np.int64), np.empty(terms), np.empty(size),
-    )  # fmt: skip
+def measure_routes(room: Room, tree: Tree, bounds: Bounds) -> None:
+    work = room.double
+    for b in range(len(bounds.bases)):
+        expand(work.frame, work.field, bounds.bases[b])
+        plant(tree, work)
+        for n in range(len(bounds.points)):
+            chord, route, _ = find_route(tree, work, bounds.points[n], 1.0)
+            bounds.lengths[b, n] = min(chord, route)
 
 
 @leaf
-def plant(tree: Tree, field: Field, graph: Graph, base: np.ndarray) -> None:
-    """Begin the search anew."""
-    tree.waiting[0] = 0
+def plant(tree: Tree, work: Work) -> None:
+    """Begin the search anew, from the frame's base."""
+    tree.waiting = 0
     for n in range(len(tree.distance)):
         tree.distance[n], tree.place[n] = np.inf, -1
-    _copy(tree.base, base)
-    logits_at(tree.logits[0], field, base)
-    for n in tree.joins[: _choose_joins(tree, graph, base)]:
-        step = _segment(field, tree.speeds, base, tree.logits[0], graph.points[n], graph.logits[n])
-        _reach(tree, n, -1, step)
+    for k in range(_join(tree, work, work.frame.base)):
+        _reach(tree, tree.joins[k], -1, _join_length(tree, work, k))
 
 
 @leaf
-def find_route(
-    tree: Tree, field: Field, graph: Graph, point: np.ndarray, slack: float
-) -> tuple[float, float, int]:
+def find_route(tree: Tree, work: Work, point: np.ndarray, slack: float) -> tuple[float, float, int]:
     """The chord's length, and the best route's with its number of `tree.corners`.
 
     A route over `slack` times as long as the chord is not looked for: its length is infinite.
     """
-    here, speeds = tree.logits[1], tree.speeds
-    logits_at(here, field, point)
-    chord = _segment(field, speeds, tree.base, tree.logits[0], point, here)
+    graph, frame, joins = tree.graph, work.frame, _join(tree, work, point)
+    chord = _length(work, tree.speeds[0], 0 * joins, frame.logits, tree.logits)
     best, last = slack * chord, -1
-    for n in tree.joins[: _choose_joins(tree, graph, point)]:
-        _settle(tree, graph, n, best)
+    for k in range(joins):
+        n = tree.joins[k]
+        _settle(tree, n, best)
         if tree.distance[n] < best:
-            step = _segment(field, speeds, graph.points[n], graph.logits[n], point, here)
-            if tree.distance[n] + step < best:
-                best, last = tree.distance[n] + step, n
+            way = tree.distance[n] + _join_length(tree, work, k)
+            if way < best:
+                best, last = way, n
     if last < 0:
         return chord, np.inf, 0
 
     # Backwards from the point, a landmark stays a corner if the way past it is longer.
-    start, logits, length, count = point, here, 0.0, 0
-    reached = best - tree.distance[last]
+    start, logits, length, count = point, tree.logits, 0.0, 0
+    reached, moves, speeds = best - tree.distance[last], work.by_feature[0], work.by_center[0]
     while last >= 0:
         before = tree.parent[last]
-        end = graph.points[before] if before >= 0 else tree.base
-        at_end = graph.logits[before] if before >= 0 else tree.logits[0]
+        end = graph.points[before] if before >= 0 else frame.base
+        at_end = graph.logits[before] if before >= 0 else frame.logits
         rest = tree.distance[before] if before >= 0 else 0.0
-        direct = _segment(field, speeds, start, logits, end, at_end)
+        _put_move(moves, 0 * last, start, end)
+        speeds_of(speeds, work, moves)
+        direct = _length(work, speeds, 0 * last, logits, at_end)
         if direct <= _CUT_SLACK * (reached + tree.distance[last] - rest):
             reached = direct
         else:
@@ -134,61 +156,85 @@ def find_route(
             start, logits = graph.points[last], graph.logits[last]
             reached = tree.distance[last] - rest
         last = before
-    _copy(tree.corners[0], tree.base)
+    copy(tree.corners[0], frame.base)
     for k in range(count):
-        _copy(tree.corners[count - k], graph.points[tree.path[k]])
-    _copy(tree.corners[count + 1], point)
+        copy(tree.corners[count - k], graph.points[tree.path[k]])
+    copy(tree.corners[count + 1], point)
     return chord, length + reached, count + 2
 
 
 @leaf
-def _segment(
-    field: Field,
-    speeds: np.ndarray,
-    a: np.ndarray,
-    at_a: np.ndarray,
-    b: np.ndarray,
-    at_b: np.ndarray,
-) -> float:
-    """The length of a straight line, to about 1%. Each logit is a parabola along it."""
+def _join(tree: Tree, work: Work, point: np.ndarray) -> int:
+    """Choose a point's joins, and set the tree's `speeds` and `logits`. Returns their number."""
+    frame, field, moves = work.frame, work.field, work.by_feature[0]
+    count = _choose_joins(tree, frame, point)
+    for batch in range(count // WIDTH + 1):
+        for lane in range(WIDTH):
+            k = batch * WIDTH + lane - 1
+            other = tree.graph.points[tree.joins[k]] if 0 <= k < count else frame.base
+            _put_move(moves, lane, other, point)
+        speeds_of(tree.speeds[batch], work, moves)
+    chord = frame.spare[0]
+    for d in range(len(point)):
+        chord[d] = point[d] - frame.base[d]
+    for r in range(len(tree.logits)):
+        bow = 0.5 * field.rho * tree.speeds[0, r, 0] * (r < len(tree.logits) - field.background)
+        tree.logits[r] = frame.logits[r] + dot(frame.slopes[r], chord) - bow
+    return count
+
+
+@leaf
+def _join_length(tree: Tree, work: Work, k: int) -> float:
+    speeds, at_landmark = tree.speeds[(k + 1) // WIDTH], tree.graph.logits[tree.joins[k]]
+    return _length(work, speeds, (k + 1) % WIDTH, at_landmark, tree.logits)
+
+
+@leaf
+def _put_move(moves: np.ndarray, lane: int, a: np.ndarray, b: np.ndarray) -> None:
+    for d in range(len(a)):
+        moves[d, lane] = b[d] - a[d]
+
+
+@leaf
+def _length(work: Work, speeds: np.ndarray, lane: int, at_a: np.ndarray, at_b: np.ndarray) -> float:
+    """Of the straight line whose `speeds` are in `lane`, to about 1%. Each logit is a parabola."""
     top_a = top_b = 0
     for r in range(len(speeds)):
-        speeds[r] = separation(field.tensors[r], a, b) ** 2
-        top_a, top_b = (
-            (r if at_a[r] > at_a[top_a] else top_a),
-            r if at_b[r] > at_b[top_b] else top_b,
-        )
+        top_a = r if at_a[r] > at_a[top_a] else top_a
+        top_b = r if at_b[r] > at_b[top_b] else top_b
     turnover = at_a[top_a] - at_a[top_b] + at_b[top_b] - at_b[top_a]
     pieces = 1 + int(np.sqrt(turnover) / 3) if turnover < (3 * _MOST_PIECES) ** 2 else _MOST_PIECES
-    length, local = 0.0, len(speeds) - field.background
+    length, local = 0.0, len(speeds) - work.field.background
     for piece in range(pieces):
-        t = (load(_TIMES, 0) + float(piece)) * (1 / pieces)
-        bow, largest = 0.5 * field.rho * (t - t * t), spread(-np.inf)
+        t = (_times(speeds) + float(piece)) * (1 / pieces)
+        bow, largest = 0.5 * work.field.rho * (t - t * t), spread(-np.inf, speeds)
         for r in range(len(speeds)):
-            logit = at_a[r] + t * (at_b[r] - at_a[r]) + bow * (speeds[r] * (r < local))
+            logit = at_a[r] + t * (at_b[r] - at_a[r]) + bow * (speeds[r, lane] * (r < local))
             largest = maximum(largest, logit)
-        mass = speed = spread(0.0)
+        mass = speed = spread(0.0, speeds)
         for r in range(len(speeds)):
-            logit = at_a[r] + t * (at_b[r] - at_a[r]) + bow * (speeds[r] * (r < local))
+            logit = at_a[r] + t * (at_b[r] - at_a[r]) + bow * (speeds[r, lane] * (r < local))
             weight = exp(logit - largest)
-            mass, speed = mass + weight, speed + weight * speeds[r]
-        length += total(sqrt(speed / mass) * load(WEIGHTS, 0))
+            mass, speed = mass + weight, speed + weight * abs(speeds[r, lane])
+        length += integral(sqrt(speed / mass), speeds)
     return length / pieces
 
 
 @leaf
-def _choose_joins(tree: Tree, graph: Graph, point: np.ndarray) -> int:
+def _choose_joins(tree: Tree, frame: Frame, point: np.ndarray) -> int:
     """Put the landmarks nearest to `point` in `tree.joins`, and give their number."""
-    gaps, joins = tree.gaps, tree.joins
-    apply(tree.white, graph.whitening, point)
-    for n in range(len(gaps)):
-        gaps[n] = 0.0
+    graph, gaps, joins, white = tree.graph, tree.gaps, tree.joins, frame.spare[0]
+    if len(gaps) == 0:
+        return 0
+    apply(white, graph.whitening, point)
+    fill(gaps, 0.0)
     for d in range(len(point)):
-        value, others = tree.white[d], graph.whitened[d]
+        value, others = white[d], graph.whitened[d]
         for n in range(len(gaps)):
-            gaps[n] += (others[n] - value) ** 2
+            gaps[n] += (others[n] - value) * (others[n] - value)
     count = 0
-    for start, stop in ((0 * len(gaps), graph.n_centers), (graph.n_centers, len(gaps))):
+    for kind in range(2):
+        start, stop = (graph.n_centers, len(gaps)) if kind else (0, graph.n_centers)
         first, farthest = count, np.inf
         for n in range(start, stop):
             if gaps[n] < farthest:
@@ -203,11 +249,11 @@ def _choose_joins(tree: Tree, graph: Graph, point: np.ndarray) -> int:
 
 
 @leaf
-def _settle(tree: Tree, graph: Graph, goal: int, limit: float) -> None:
+def _settle(tree: Tree, goal: int, limit: float) -> None:
     """Search on until the distance to `goal` is final, or known to be at least `limit`."""
-    heap, distance = tree.heap, tree.distance
-    while tree.waiting[0] > 0 and distance[heap[0]] < min(limit, distance[goal]):
-        nearest, size = heap[0], tree.waiting[0] - 1
+    graph, heap, distance = tree.graph, tree.heap, tree.distance
+    while tree.waiting > 0 and distance[heap[0]] < min(limit, distance[goal]):
+        nearest, size = heap[0], tree.waiting - 1
         moved, at = heap[size], 0
         while 2 * at + 1 < size:
             child = 2 * at + 1
@@ -215,7 +261,7 @@ def _settle(tree: Tree, graph: Graph, goal: int, limit: float) -> None:
             if distance[heap[child]] >= distance[moved]:
                 break
             heap[at], tree.place[heap[child]], at = heap[child], at, child
-        heap[at], tree.place[moved], tree.waiting[0] = moved, at, size
+        heap[at], tree.place[moved], tree.waiting = moved, at, size
         for edge in range(graph.first[nearest], graph.first[nearest + 1]):
             length = distance[nearest] + graph.lengths[edge]
             if length < distance[graph.neighbors[edge]]:
@@ -229,15 +275,9 @@ def _reach(tree: Tree, landmark: int, parent: int, length: float) -> None:
     heap, at = tree.heap, tree.place[landmark]
     tree.distance[landmark], tree.parent[landmark] = length, parent
     if at < 0:
-        at = tree.waiting[0]
-        tree.waiting[0] += 1
+        at = tree.waiting
+        tree.waiting += 1
     while at > 0 and tree.distance[heap[(at - 1) // 2]] > length:
         heap[at] = heap[(at - 1) // 2]
         tree.place[heap[at]], at = at, (at - 1) // 2
     heap[at], tree.place[landmark] = landmark, at
-
-
-@leaf
-def _copy(out: np.ndarray, values: np.ndarray) -> None:
-    for d in range(len(out)):
-        out[d] = values[d]

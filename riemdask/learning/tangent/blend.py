@@ -1,7 +1,8 @@
 """The metric while it is learned: its parameters, its rough geodesics and their gradient.
 
 M_r = A_rᵀ A_r + floor · I, with A_r = (I + local_r) shared, so that decay of `local` leads to a
-constant metric. The weights are global, with Γ = gateᵀ gate. The base point is the origin.
+constant metric. For low rank, A_r is `shared` with the few rows `own_r shared` below it.
+The weights are global, with Γ = gateᵀ gate. The base point is the origin.
 """
 
 from dataclasses import dataclass
@@ -12,22 +13,30 @@ from numpy.polynomial import legendre
 
 from riemdask.geometry import BlendedMetric
 from riemdask.kernels.coarse.energy import Blend, Work, work_for
-from riemdask.kernels.coarse.newton import pull_back, solve_momenta, vectors_for
+from riemdask.kernels.coarse.newton import Gradients, Rough, pull_back, solve_momenta, vectors_for
 from riemdask.kernels.lanes import WIDTH
 from riemdask.learning.blending import in_data_units
 
 Parameters = dict[str, np.ndarray]
-MATRICES = ("local", "shared", "gate")
+MATRICES = ("local", "own", "shared", "gate")
 _FLOOR, _GATE_FLOOR = 0.02, 1e-6
 # The trace of Γ at the start: weights that change by about one logit from row to row.
 _FIRST_GATE = 2.0
+# At zero, the rows of a low-rank term would have no gradient.
+_FIRST_OWN = 0.3
 
 
-def flat_blend(centers: np.ndarray) -> Parameters:
-    """The parameters of a constant metric, with weights about `centers` (R, D)."""
+def flat_blend(
+    centers: np.ndarray, rank: int | None = None, random: np.random.Generator | None = None
+) -> Parameters:
+    """The parameters of a constant metric, or nearly, with weights about `centers` (R, D)."""
     count, size = centers.shape
+    if rank and random:
+        varying = {"own": random.normal(0, _FIRST_OWN / np.sqrt(size), (count, rank, size))}
+    else:
+        varying = {"local": np.zeros((count, size, size))}
     return {
-        "local": np.zeros((count, size, size)),
+        **varying,
         "shared": np.eye(size),
         "gate": np.sqrt(_FIRST_GATE / size) * np.eye(size),
         "centers": centers,
@@ -43,15 +52,6 @@ class Accuracy:
     most_gain: float = 3.0
 
 
-@dataclass(frozen=True, eq=False)
-class Rough:
-    """Geodesics from the origin: `momenta` M(0) Log x (n, D), and `velocities` (n, D, WIDTH)."""
-
-    momenta: np.ndarray
-    velocities: np.ndarray
-    converged: np.ndarray
-
-
 class RoughMetric:
     """The metric that `parameters` stand for, solved in their precision on one polynomial."""
 
@@ -62,7 +62,10 @@ class RoughMetric:
         centers, gate = parameters["centers"], parameters["gate"]
         (count, size), dtype = centers.shape, centers.dtype
         identity = np.eye(size, dtype=dtype)
-        self._factors = identity + parameters["local"]
+        if "own" in parameters:
+            self._factors = np.hstack([np.tile(identity, (count, 1, 1)), parameters["own"]])
+        else:
+            self._factors = identity + parameters["local"]
         self._roots = self._factors @ parameters["shared"]
         # Copied, because NumPy's product of a stack with its own transpose is slow.
         self.tensors = self._roots.mT.copy() @ self._roots + _FLOOR * identity
@@ -83,11 +86,11 @@ class RoughMetric:
         ends = np.ascontiguousarray(ends, self.tensors.dtype)
         if len(self.tensors) == 1:  # straight lines
             velocities = np.broadcast_to(ends[:, :, None], (*ends.shape, WIDTH))
-            return Rough(ends @ self.tensors[0], velocities, np.ones(len(ends), bool))
+            return Rough(ends, ends @ self.tensors[0], velocities, np.ones(len(ends), bool))
         velocities = np.empty((*ends.shape, WIDTH), ends.dtype)
-        out = np.empty_like(ends), velocities, np.empty(len(ends), bool)
-        solve_momenta(*self._room, ends, self.accuracy.geodesic, *out)
-        return Rough(*out)
+        rough = Rough(ends, np.empty_like(ends), velocities, np.empty(len(ends), bool))
+        solve_momenta(*self._room, rough, self.accuracy.geodesic)
+        return rough
 
     def gradient(self, velocities: np.ndarray, by_momenta: np.ndarray) -> Parameters:
         """Of Σ by_momenta · momenta, by each parameter."""
@@ -95,9 +98,12 @@ class RoughMetric:
         by_tensors, by_tilt, by_bias = self._pull_back(velocities, by_momenta.astype(centers.dtype))
         by_roots, size = self._roots @ (by_tensors + by_tensors.mT), len(gate)
         by_gamma = centers.T @ (by_tilt - 0.5 * by_bias * centers)
+        by_factors = (by_roots.reshape(-1, size) @ self.parameters["shared"].T).reshape(
+            by_roots.shape
+        )
         return {
-            "local": (by_roots.reshape(-1, size) @ self.parameters["shared"].T).reshape(
-                by_roots.shape
+            **(
+                {"own": by_factors[:, size:]} if "own" in self.parameters else {"local": by_factors}
             ),
             "shared": self._factors.reshape(-1, size).T @ by_roots.reshape(-1, size),
             "gate": gate @ (by_gamma + by_gamma.T),
@@ -109,7 +115,12 @@ class RoughMetric:
         tensors = in_data_units(np.concatenate([self.tensors, self.gamma[None]]), scale)
         tensors = (tensors + tensors.mT) / 2 if full else tensors.diagonal(axis1=1, axis2=2)
         centers = origin + scale * self.parameters["centers"]
-        return BlendedMetric(centers, tensors[:-1], weighting="global", gamma=tensors[-1])
+        if "own" not in self.parameters:
+            return BlendedMetric(centers, tensors[:-1], weighting="global", gamma=tensors[-1])
+        root, own = self._roots[0, : len(scale)], self._roots[:, len(scale) :]
+        shared = in_data_units((root.T @ root + _FLOOR * np.eye(len(root)))[None], scale)[0]
+        parts = {"shared": shared, "factors": (own / scale).mT}
+        return BlendedMetric(centers, weighting="global", gamma=tensors[-1], **parts)
 
     def _pull_back(self, velocities: np.ndarray, by_momenta: np.ndarray) -> tuple[np.ndarray, ...]:
         """The gradient by the tensors, and by the logits' slopes and offsets."""
@@ -119,8 +130,9 @@ class RoughMetric:
             by_tensors = by_momenta.T @ velocities[:, :, 0]
         else:
             lowered = np.empty((count * size, len(velocities), WIDTH), dtype)
-            limits = self.accuracy.jacobi, self.accuracy.most_gain
-            pull_back(*self._room, velocities, by_momenta, *limits, lowered, by_tilt, by_bias)
+            given = np.ascontiguousarray(velocities), np.ascontiguousarray(by_momenta)
+            out = Gradients(*given, lowered, by_tilt, by_bias)
+            pull_back(*self._room, out, self.accuracy.jacobi, self.accuracy.most_gain)
             nodes = velocities.transpose(0, 2, 1).reshape(-1, size)
             by_tensors = lowered.reshape(count * size, -1) @ nodes
         by_tensors = by_tensors.reshape(count, size, size)

@@ -18,7 +18,7 @@ Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 _RATE, _MOMENTUM, _MEMORY = 0.03, 0.9, 0.99
 # Centres have far to go, while a gate that sharpens early makes geodesics hard to find.
 _RELATIVE_RATES = {"centers": 2.0, "gate": 0.4}
-_DECAYS = {"local": 0.03}
+_DECAYS = {"local": 0.03, "own": 0.03}
 _WARM_UP, _PATIENCE, _CHECKS = 50, 500, 24
 _COOLING_SHARE = 1 / 3
 # A row whose gradient is below this share of the mean one may be skipped.
@@ -46,7 +46,7 @@ class Descent:
     def __post_init__(self) -> None:
         size = len(self.start["shared"])
         # All entries of a full matrix move at once, so each gets a smaller step.
-        entries = np.full((size, size), size**-0.5) if self.full else np.eye(size)
+        entries = size**-0.5 if self.full else np.eye(size)
         self._values = self._flat(self.start)
         self._rates = self._flat(
             {

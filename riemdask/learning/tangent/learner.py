@@ -13,8 +13,9 @@ from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.estimator import ChunkedEstimator, progress_bar
 from riemdask.errors import InputError, RiemdaskWarning
+from riemdask.geometry.tensors import DEFAULT_RANK
 from riemdask.learning.axes import column_deviations, column_scale
-from riemdask.learning.blending import IN_PYTHON, Words, one_thread, require_memory
+from riemdask.learning.blending import IN_PYTHON, Words, one_thread, require_form, require_memory
 from riemdask.learning.classes import encode_labels, sample_classes
 from riemdask.learning.tangent.blend import RoughMetric, flat_blend
 from riemdask.learning.tangent.descent import Batches, Descent
@@ -44,7 +45,9 @@ class TangentLearner(ChunkedEstimator):
         The dimension of the map in which classes are to be told apart. Not used for numbers.
     n_centers : int or "auto"
         "auto" takes up to 40, and fewer for few rows or many features. 1 is a constant metric.
-    form : {"full", "diagonal"}
+    form : {"full", "diagonal", "low-rank"}
+    rank : int
+        Of each centre's own term, if the form is "low-rank".
     target : {"auto", "classes", "numbers"}
         What y holds. "auto" takes text, and whole numbers with few values, for classes.
     max_iter : int or "auto"
@@ -86,6 +89,7 @@ class TangentLearner(ChunkedEstimator):
     n_centers: int | str = "auto"
     _: KW_ONLY
     form: str = "full"
+    rank: int = DEFAULT_RANK
     target: str = "auto"
     max_iter: int | str = "auto"
     random_state: Any = 0
@@ -111,8 +115,9 @@ class TangentLearner(ChunkedEstimator):
         with one_thread(), bar:
             x, y = rows.sample
             centers = _centers(x, _center_count(self, *samples.data.shape), random)
-            start = flat_blend(centers) | head.start(x, y, random)
-            full = self.form == "full"
+            rank = min(self.rank, x.shape[1]) if self.form == "low-rank" else None
+            start = flat_blend(centers, rank, random) | head.start(x, y, random)
+            full = self.form != "diagonal"
             classes = self.classes_ is not None
             jitter = _jitter(samples.n_samples, samples.n_features, classes) * rows.varying
             descent = Descent(start, head, full, jitter, random, show)
@@ -137,7 +142,7 @@ class TangentLearner(ChunkedEstimator):
         for name in ("n_centers", "max_iter"):
             if not (isinstance(value := getattr(self, name), str) and value == "auto"):
                 require_count(f"{name} (unless 'auto')", value)
-        require_choice("form", self.form, "full", "diagonal")
+        require_form(self.form, self.rank)
         require_choice("target", self.target, "auto", "classes", "numbers")
 
     def _fit_target(self, samples: Samples, y: Any) -> tuple[Head, np.ndarray, np.ndarray]:

@@ -129,7 +129,7 @@ class _Contest:
         shared = {
             "n_train": n_train,
             "n_sampled": min([n_train, *(rival.facts["n_sampled"] for rival in rivals.values())]),
-            "is_constant": len(self.ours.metric_.tensors) == 1,
+            "is_constant": len(self.ours.metric_.centers) == 1,
             "left_out": left_out,
         }
         return [outcome | shared for outcome in stage.facts["outcomes"]]

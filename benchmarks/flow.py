@@ -1,0 +1,129 @@
+"""Hamilton's equations of a blended metric, and Dormand and Prince's integrator of order 8.
+
+Compiled, so that a sweep can check thousands of geodesics. It shares no code with the kernels.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy.integrate import DOP853
+
+_STAGES, _WEIGHTS, _THIRD, _FIFTH = map(np.array, (DOP853.A, DOP853.B, DOP853.E3, DOP853.E5))
+_RELATIVE, _ABSOLUTE, _LONGEST, _MOST_STEPS = 1e-13, 1e-14, 0.05, 200_000
+compiled = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+class Blend(NamedTuple):
+    """The logits are bias_r + tilt_r · x − rho_r / 2 |x − center_r|², in the tensor M_r."""
+
+    tensors: np.ndarray  # (R, D, D), or (R, 1, D) if diagonal
+    centers: np.ndarray
+    rho: np.ndarray
+    tilt: np.ndarray
+    bias: np.ndarray
+
+
+@compiled
+def advance(blend: Blend, states: np.ndarray, span: float, scale: np.ndarray) -> np.ndarray:
+    """(m, 2 D) positions and momenta after `span`, or NaN. The first row chooses all rows' steps."""
+    states, rates = states.copy(), np.empty((len(_WEIGHTS) + 1, states.shape[1]))
+    left, step, end = span, min(span, _LONGEST), np.empty(states.shape[1])
+    for _ in range(_MOST_STEPS):
+        step = min(step, left)
+        _step(end, rates, blend, states[0], step)
+        _flow(rates[-1], blend, end)
+        unit = _ABSOLUTE * scale + _RELATIVE * np.maximum(np.abs(states[0]), np.abs(end))
+        fifth, third = ((_FIFTH @ rates / unit) ** 2).sum(), ((_THIRD @ rates / unit) ** 2).sum()
+        error = step * fifth / np.sqrt((fifth + 0.01 * third) * len(end) + 1e-300)
+        if error <= 1:
+            states[0] = end
+            for row in range(1, len(states)):
+                _step(end, rates, blend, states[row], step)
+                states[row] = end
+            left -= step
+            if left <= 0:
+                return states
+        factor = 0.9 * (error + 1e-300) ** (-1 / 8)
+        step = min(_LONGEST, step * (min(factor, 10.0) if factor > 0.2 else 0.2))
+        if step < 1e-16 * span:
+            break
+    return states * np.nan
+
+
+@compiled
+def _step(end: np.ndarray, rates: np.ndarray, blend: Blend, state: np.ndarray, step: float) -> None:
+    for stage in range(len(_WEIGHTS) + 1):
+        shares = _STAGES[stage] if stage < len(_WEIGHTS) else _WEIGHTS
+        for d in range(len(state)):
+            rate = 0.0
+            for earlier in range(stage):
+                rate += shares[earlier] * rates[earlier, d]
+            end[d] = state[d] + step * rate
+        if stage < len(_WEIGHTS):
+            _flow(rates[stage], blend, end)
+
+
+@compiled
+def _flow(rate: np.ndarray, blend: Blend, state: np.ndarray) -> None:
+    count, rows, size = blend.tensors.shape
+    slopes, weights, lowered = blend.tilt.copy(), blend.bias.copy(), np.empty((2, size))
+    for r in range(count):
+        for d in range(size):
+            lowered[1, d] = state[d] - blend.centers[r, d]
+            weights[r] += blend.tilt[r, d] * state[d]
+        if blend.rho[r]:
+            weights[r] -= blend.rho[r] / 2 * _lower(lowered[0], blend.tensors[r], lowered[1])
+            for d in range(size):
+                slopes[r, d] -= blend.rho[r] * lowered[0, d]
+    weights = np.exp(weights - weights.max())
+    weights /= weights.sum()
+    matrix, velocity, speeds = np.zeros((rows, size)), rate[:size], np.zeros(count)
+    felt = np.flatnonzero(weights > 1e-40)
+    for r in felt:
+        for i in range(rows):
+            for j in range(size):
+                matrix[i, j] += weights[r] * blend.tensors[r, i, j]
+    _solve(velocity, matrix, state[size:])
+    for r in felt:
+        speeds[r] = _lower(lowered[0], blend.tensors[r], velocity)
+    speeds -= speeds[weights.argmax()]  # exact where one weight is 1
+    mean, rate[size:] = weights @ speeds, 0.0
+    for r in felt:
+        for d in range(size):
+            rate[size + d] += weights[r] * (speeds[r] - mean) / 2 * slopes[r, d]
+
+
+@compiled
+def _lower(out: np.ndarray, tensor: np.ndarray, vector: np.ndarray) -> float:
+    """out = M v; returns vᵀ M v."""
+    square = 0.0
+    for i in range(len(vector)):
+        out[i] = tensor[0, i] * vector[i] if len(tensor) == 1 else _dot(tensor[i], vector, len(out))
+        square += out[i] * vector[i]
+    return square
+
+
+@compiled
+def _solve(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> None:
+    """By Cholesky's factor, which takes the matrix's place."""
+    if len(matrix) == 1:
+        out[:] = vector / matrix[0]
+        return
+    for i in range(len(vector)):
+        for j in range(i + 1):
+            rest = matrix[i, j] - _dot(matrix[i], matrix[j], j)
+            matrix[i, j] = rest / matrix[j, j] if j < i else np.sqrt(rest)
+        out[i] = (vector[i] - _dot(matrix[i], out, i)) / matrix[i, i]
+    for i in range(len(vector) - 1, -1, -1):
+        out[i] /= matrix[i, i]
+        for j in range(i):
+            out[j] -= matrix[i, j] * out[i]
+
+
+@compiled
+def _dot(a: np.ndarray, b: np.ndarray, count: int) -> float:
+    total = 0.0
+    for k in range(count):
+        total += a[k] * b[k]
+    return total

@@ -1,0 +1,142 @@
+"""Linear coordinates in which a blended metric is cheaper to solve.
+
+Low-rank tensors differ from the shared matrix in few directions, and the centers span few more.
+Across all others the metric is flat, so only those few need the kernels. And full tensors that
+have common axes, as any two do, are diagonal along them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import eigh, solve_triangular
+
+from riemdask.geometry.collocation import BlendCollocation
+from riemdask.geometry.fields import Logits, field_of
+from riemdask.geometry.low_rank import LowRank
+from riemdask.geometry.solver import Curve, Solutions, SolveOptions, as_rows
+from riemdask.geometry.tensors import squared_lengths, times
+from riemdask.kernels.geodesics.algebra import NODES
+
+# Diagonal tensors are no cheaper in fewer features.
+_FEWEST_FEATURES = 12
+# Off the diagonal, relative to it, no more than rounding may be left.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Charted:
+    """A `Solver` by way of the K coordinates (x − origin) @ `to`, in which `inner` works.
+
+    `back` (K, D) turns their moves into moves of x. What is left of a move is flat, with the
+    tensor `flat`; that is None if K = D.
+    """
+
+    inner: BlendCollocation
+    origin: np.ndarray
+    to: np.ndarray
+    back: np.ndarray
+    flat: np.ndarray | None
+
+    def solve(
+        self,
+        starts: np.ndarray,
+        ends: np.ndarray,
+        options: SolveOptions,
+        guesses: Sequence[Curve | None] | None = None,
+        curves: bool = False,
+    ) -> Solutions:
+        with np.errstate(over="ignore", invalid="ignore"):
+            chords, first = ends - starts, self._inward(starts)
+            last = as_rows(first + (moves := chords @ self.to))
+            bent = guesses and [guess and self._inner_curve(guess) for guess in guesses]
+            solved = self.inner.solve(first, last, options, bent, curves)
+            # As a bend of the chord, so that the coordinates' rounding cancels.
+            log = chords + (solved.log - (last - first)) @ self.back
+            rests = chords - moves @ self.back
+            whole = replace(solved, log=log, distance=self._with_flat(solved.distance, rests))
+        if solved.curves is None:
+            return whole
+        rows = zip(solved.curves, np.broadcast_to(starts, ends.shape), rests, strict=True)
+        return replace(whole, curves=[c and self._outer_curve(c, *row) for c, *row in rows])
+
+    def exp(self, starts: np.ndarray, vectors: np.ndarray, tol: float) -> tuple[np.ndarray, ...]:
+        first, moves = self._inward(starts), as_rows(vectors @ self.to)
+        last, errors, statuses = self.inner.exp(first, moves, tol)
+        return starts + (vectors + (last - (first + moves)) @ self.back), errors, statuses
+
+    def transport(
+        self, curves: Sequence[Curve], vectors: np.ndarray, tol: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        inner = vectors @ self.to
+        carried, errors = self.inner.transport([*map(self._inner_curve, curves)], inner, tol)
+        return vectors + (carried - inner) @ self.back, errors
+
+    def straight_lengths(self, points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        inner, rests = self._split(points)
+        lengths = self.inner.straight_lengths(inner, pairs)
+        return self._with_flat(lengths, rests[pairs[:, 1]] - rests[pairs[:, 0]])
+
+    def route_lengths(self, bases: np.ndarray, points: np.ndarray) -> np.ndarray:
+        (first, before), (last, after) = self._split(bases), self._split(points)
+        rows = zip(self.inner.route_lengths(first, last), before, strict=True)
+        return np.array([self._with_flat(lengths, after - rest) for lengths, rest in rows])
+
+    def _inward(self, points: np.ndarray) -> np.ndarray:
+        return as_rows((points - self.origin) @ self.to)
+
+    def _split(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inner = self._inward(points)
+        return inner, points - self.origin - inner @ self.back
+
+    def _with_flat(self, lengths: np.ndarray, rests: np.ndarray) -> np.ndarray:
+        if self.flat is None:
+            return lengths
+        return np.hypot(lengths, np.sqrt(np.abs(squared_lengths(rests, self.flat))))
+
+    def _inner_curve(self, curve: Curve) -> Curve:
+        return Curve(self._inward(curve.start)[0], self.to.T @ curve.velocity, curve.durations)
+
+    def _outer_curve(self, curve: Curve, start: np.ndarray, rest: np.ndarray) -> Curve:
+        drift = np.outer(curve.durations, rest)[:, :, None].repeat(len(NODES), axis=2)
+        return Curve(start.copy(), self.back.T @ curve.velocity + drift, curve.durations)
+
+
+def low_rank_solver(logits: Logits, tensors: LowRank) -> Charted:
+    (axes, strengths), root, size = tensors.whitened(), tensors.root, len(tensors.shared)
+    rows = axes.reshape(-1, size)
+    gradients = times(logits.centers - logits.origin, root)
+    if logits.tilt.any():
+        gradients = _unroot(logits.tilt.T, root, "N").T
+    basis = np.linalg.qr(np.vstack([rows, gradients]).T)[0]
+    # Along the mean tensor's axes, the diagonals that precondition the solver say most.
+    inner = rows @ basis
+    basis = basis @ np.linalg.eigh(inner.T * strengths.ravel() @ inner)[1]
+    to, back = times(basis.T, root.T).T, _unroot(basis, root, "T").T
+    field = field_of(logits.in_chart(to, back), axes @ basis, strengths)
+    flat = tensors.shared if len(back) < size else None
+    return Charted(BlendCollocation(field), logits.origin, to, back, flat)
+
+
+def common_axes_solver(logits: Logits, tensors: np.ndarray) -> Charted | None:
+    """For (R, D, D) tensors that one change of basis makes diagonal; otherwise None."""
+    count, size, _ = tensors.shape
+    if size < _FEWEST_FEATURES:
+        return None
+    mean, shares = tensors.mean(axis=0), np.sin(np.arange(count) ** 2 + 1.0)
+    back, diagonals = eigh(np.tensordot(shares, tensors, 1), mean)[1].T, np.empty((count, size))
+    for r, tensor in enumerate(tensors):
+        turned = back @ tensor @ back.T
+        units = np.sqrt(np.abs(turned.diagonal()))
+        if not np.abs(turned / np.outer(units, units) - np.eye(size)).max() <= size * _ROUNDING:
+            return None
+        diagonals[r] = units**2
+    to = np.linalg.inv(back)
+    field = field_of(logits.in_chart(to, back), diagonals)
+    return Charted(BlendCollocation(field), logits.origin, to, back, None)
+
+
+def _unroot(columns: np.ndarray, root: np.ndarray, transposed: str) -> np.ndarray:
+    if root.ndim == 1:
+        return columns / root[:, None]
+    return solve_triangular(root, columns, trans=transposed, lower=True)

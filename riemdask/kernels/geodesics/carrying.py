@@ -1,0 +1,198 @@
+"""Parallel transport along solved geodesics: Gauss collocation, on ever finer pieces.
+
+For q = M v the equation is q′ = ½ [(∂_u M) v − (∂_v M) u + ∇(uᵀ M v)], here called the twist.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from riemdask.kernels.compiler import kernel, leaf
+from riemdask.kernels.geodesics.algebra import (
+    apply,
+    combine,
+    convert,
+    copy,
+    first_half,
+    integral,
+    integrated,
+    overlap,
+    second_half,
+)
+from riemdask.kernels.geodesics.exps import correct
+from riemdask.kernels.geodesics.field import (
+    ASK_TWIST,
+    CARRIED,
+    DIAGONAL,
+    FORCE,
+    FULL,
+    FUNCTION,
+    MOMENTUM,
+    ask,
+    move_frame,
+    norm,
+    separation,
+)
+from riemdask.kernels.geodesics.nodes import OFFSET, WEIGHTS, evaluate
+from riemdask.kernels.geodesics.work import Curves, Room, Work, adopt_frame
+from riemdask.kernels.lanes import load, spread, store
+from riemdask.kernels.matmul import product
+from riemdask.kernels.structs import Struct
+
+_MOST_HALVINGS = 9
+_MOST_SWEEPS = 60
+
+
+@dataclass(eq=False)
+class Cargo(Struct):
+    """For each of g curves, m vectors to carry, and room for the results."""
+
+    starts: np.ndarray  # (g, D)
+    curves: Curves
+    vectors: np.ndarray  # (g, m, D)
+    tol: float
+    carried: np.ndarray  # (g, m, D)
+    errors: np.ndarray  # (g,): relative; infinite where no sweeps contract
+    momenta: np.ndarray  # scratch, (m, D)
+    by_center: np.ndarray  # scratch, (2, R, D, WIDTH): M_r u, and the logits' gradients
+
+
+@kernel
+def solve_transports(room: Room, cargo: Cargo) -> None:
+    """Every element is halved until two passes agree within `tol`."""
+    work, frame, end = room.double, room.double.frame, room.double.curve.momentum
+    work.curve.elements, work.progress.sharpness = 1, 1.0
+    for g in range(len(cargo.starts)):
+        carried, error, known = cargo.carried[g], np.inf, False
+        for halvings in range(_MOST_HALVINGS):
+            solved = _carry(work, cargo, g, halvings)
+            error = 0.0 if solved and known else np.inf
+            for k in range(len(carried) * solved):
+                apply(end, frame.inverse, cargo.momenta[k])
+                gap = separation(frame, frame.matrix, end, carried[k])
+                if known and not gap == 0:
+                    gap /= norm(frame, frame.matrix, end)
+                    error = error if gap < error else gap
+                copy(carried[k], end)
+            known = solved
+            if error <= cargo.tol:
+                break
+        cargo.errors[g] = error
+
+
+@leaf
+def _carry(work: Work, cargo: Cargo, g: int, halvings: int) -> bool:
+    """One pass, which leaves the `momenta` and the frame at the curve's end."""
+    frame, start, velocity = work.frame, cargo.starts[g], work.velocity[0]
+    moved, point = work.progress.points[0], work.progress.points[1]
+    move_frame(frame, work.field, start)
+    for k in range(len(cargo.momenta)):
+        apply(cargo.momenta[k], frame.matrix, cargo.vectors[g, k])
+    for d in range(len(start)):
+        moved[d] = 0.0
+    for piece in range(cargo.curves.first[g] << halvings, cargo.curves.first[g + 1] << halvings):
+        convert(velocity, cargo.curves.velocity[piece >> halvings])
+        for level in range(halvings):
+            second = (piece >> (halvings - 1 - level)) & 1
+            for d in range(len(start)):
+                half = second_half(velocity, d) if second else first_half(velocity, d)
+                store(velocity, d, 0.5 * half)
+        adopt_frame(work)
+        evaluate(work)
+        _tabulate(work, cargo.by_center)
+        for k in range(len(cargo.momenta)):
+            if not _cross(cargo.momenta[k], work, cargo):
+                return False
+        for d in range(len(start)):
+            moved[d] += integral(load(velocity, d), velocity)
+            point[d] = start[d] + moved[d]
+        move_frame(frame, work.field, point)
+    return True
+
+
+@leaf
+def _cross(momentum: np.ndarray, work: Work, cargo: Cargo) -> bool:
+    """Solve M v = q + ∫ twist on one piece by sweeps, and move q to its end."""
+    vector, lowered, twist = work.velocity[1], work.momentum[1], work.force[1]
+    first, residual, smallest = work.vectors[0], work.gradient[0], np.inf
+    size = norm(work.frame, work.frame.inverse, momentum)
+    apply(first, work.frame.inverse, momentum)
+    for d in range(len(first)):
+        store(vector, d, first[d])
+    for _ in range(_MOST_SWEEPS):
+        _twist(lowered, twist, work, cargo.by_center, vector)
+        for d in range(len(first)):
+            store(residual, d, momentum[d] + integrated(twist, d) - load(lowered, d))
+        change = np.sqrt(correct(vector, work, residual))
+        # Rounding in ill-conditioned tensors can end the contraction just short of the goal.
+        if change <= 1e-3 * cargo.tol * size or smallest <= change < 1e-10 * size:
+            for d in range(len(first)):
+                momentum[d] += integral(load(twist, d), twist)
+            return True
+        if not change < 2 * smallest:
+            return False
+        smallest = min(smallest, change)
+    return False
+
+
+@leaf
+def _tabulate(work: Work, by_center: np.ndarray) -> None:
+    count, size = work.field.centers.shape
+    for r in range(count):
+        rho, gradient = work.field.rho * (r < count - work.field.background), by_center[1, r]
+        _lower(by_center[0, r], work, r, work.velocity[0])
+        _lower(gradient, work, r, work.by_feature[OFFSET])
+        for d in range(size):
+            store(gradient, d, work.slopes[r, d] - rho * load(gradient, d))
+
+
+@leaf
+def _twist(
+    lowered: np.ndarray, twist: np.ndarray, work: Work, by_center: np.ndarray, vector: np.ndarray
+) -> None:
+    """M v and the twist of v, at the nodes."""
+    if work.field.kind == FUNCTION:
+        exchange = work.field.exchange
+        convert(exchange[CARRIED], vector)
+        ask(work.field.callback, ASK_TWIST)
+        convert(lowered, exchange[MOMENTUM])
+        convert(twist, exchange[FORCE])
+        return
+    weights, own, u = work.by_center[WEIGHTS], work.by_feature[2], work.velocity[0]
+    times_u, gradients = by_center[0], by_center[1]
+    mean_u = mean_v = mean_both = spread(0.0, u)
+    for r in range(len(weights)):
+        mean_u += load(weights, r) * overlap(gradients[r], u)
+        mean_v += load(weights, r) * overlap(gradients[r], vector)
+        mean_both += load(weights, r) * overlap(times_u[r], vector)
+    combine(lowered, 0.0, vector, 0.0, vector)
+    convert(twist, lowered)
+    for r in range(len(weights)):
+        half = 0.5 * load(weights, r)
+        by_u = half * (overlap(gradients[r], u) - mean_u)
+        by_v = half * (overlap(gradients[r], vector) - mean_v)
+        by_both = half * (overlap(times_u[r], vector) - mean_both)
+        _lower(own, work, r, vector)
+        for d in range(len(u)):
+            turn = by_u * load(own, d) - by_v * load(times_u, (r, d))
+            store(twist, d, load(twist, d) + turn + by_both * load(gradients, (r, d)))
+            store(lowered, d, load(lowered, d) + load(weights, r) * load(own, d))
+
+
+@leaf
+def _lower(out: np.ndarray, work: Work, r: int, values: np.ndarray) -> None:
+    """out = M_r values."""
+    tensor = work.tables.tensors[r]
+    if work.field.kind == DIAGONAL:
+        for d in range(len(out)):
+            store(out, d, tensor[0, d] * load(values, d))
+    elif work.field.kind == FULL:
+        product(out, tensor, values)
+    else:
+        along = work.by_axis[0]
+        product(along, tensor, values)
+        convert(out, values)
+        for k in range(len(tensor)):
+            stretch = work.tables.strengths[r, k] * load(along, k)
+            for d in range(len(out)):
+                store(out, d, load(out, d) + tensor[k, d] * stretch)
