@@ -41,17 +41,24 @@ def features_stage(
 
 
 def mean_stage(
-    stages: Stages, part: Part, features: Features, space: TangentSpace, after: str
+    stages: Stages,
+    part: Part,
+    features: Features,
+    space: TangentSpace,
+    after: str,
+    warm_shift: Callable[[], np.ndarray | None],
 ) -> Mapped:
-    """Find the mean, and keep the Logs of its last pass."""
+    """Find the mean, and keep the Logs of its last pass. `warm_shift` may say where to start."""
     prepared, data = features
 
     def build(stage: Stage) -> dict[str, Any]:
         stages.compute.compile_solver(space.metric)
         resume, checkpoint = _checkpoint(stages, stage), _checkpointer(stages, stage)
         names, kept = (f"logs-{number}.zarr" for number in itertools.count()), ""
+        shift = warm_shift()
+        passes = storable_passes(space, data["X"], callback=checkpoint, resume=resume, shift=shift)
         try:
-            for trial in storable_passes(space, data["X"], callback=checkpoint, resume=resume):
+            for trial in passes:
                 with trial:
                     logs = stage.write(trial.dataset(), name := next(names))
                     trial.read_from(logs)
@@ -70,7 +77,7 @@ def mean_stage(
             "tol": space.tol,
             "variance": space.variance_,
             "converged": True,
-            "warm_start": space.init is not None,
+            "warm_start": shift is not None,
         }
         return {"mean": mean, **_describe_logs(logs, kept, space)}
 
@@ -100,6 +107,15 @@ def logs_stage(
     settings = [space.tol, space.search, space.on_failure]
     stage = stages.run(part.stage_name("logs"), [prepared, after], settings, build)
     return Mapped(part, rows, space, stage.open(stage.facts["logs"]), stage, prepared)
+
+
+def last_centroid(stages: Stages) -> np.ndarray | None:
+    """Of the prepared rows that the last run fitted its mean to, if they are still stored."""
+    mean, features = stages.of_last_run("mean"), stages.of_last_run("features")
+    # A flagged row may be wild enough to drag a centroid anywhere.
+    if mean is None or features is None or mean.facts["flagged"]:
+        return None
+    return features.open(_FEATURES)["X"].mean("sample").values.ravel()
 
 
 def require_few_unsolved(parts: list[Mapped]) -> None:

@@ -14,6 +14,7 @@ from riemdask.learning import Deskewer, Whitener
 from riemdask.models import load
 from riemdask.pipeline.analyses import all_analyses
 from riemdask.pipeline.analyses.classification_analysis import map_size
+from riemdask.pipeline.embedding import last_centroid
 from riemdask.pipeline.plan import Plan, make_plan
 from riemdask.pipeline.prepared import Model, Preparation, Prepared
 from riemdask.pipeline.reading import Part, Rows, on_grid, select_features
@@ -123,20 +124,30 @@ def for_model(part: Part, model: Model, stages: Stages) -> Part:
     return replace(part, data=data.drop_dims("feature").assign(X=X))
 
 
-def carried_over(earlier: Model, preparation: Preparation, part: Part) -> np.ndarray | None:
-    """An earlier mean in the new prepared coordinates; None if the input has other columns."""
+def warm_shift(
+    earlier: Model | None, preparation: Preparation, part: Part, stages: Stages
+) -> np.ndarray | None:
+    """From the earlier rows' centroid to their mean, in the new prepared coordinates.
+
+    New rows move the centroid and the mean nearly alike, so this changes far less than the mean.
+    """
+    if earlier is None:
+        return None
     X = part.data["X"]
     try:
         earlier.input_layout.require_same(as_samples(X).layout, "the earlier model")
     except InputError:
         logger.info("mean: the input has other columns than before, so it starts afresh")
         return None
-    point = earlier.restore(earlier.first.mean_[None])
+    if (centroid := last_centroid(stages)) is None:
+        logger.info("mean: the last run left no centroid to compare with, so it starts afresh")
+        return None
+    points = earlier.restore(np.stack([centroid, earlier.first.mean_]))
     # A mean of deskewed images is upright already, and may have negative pixels.
     for step in preparation:
         if isinstance(step, Whitener):
-            point = step.transform(point)
-    return point[0]
+            points = step.transform(points)
+    return points[1] - points[0]
 
 
 def _saved_types() -> dict[str, type]:

@@ -22,7 +22,7 @@ from riemdask.pipeline.plan import describe_metric, model_fingerprint, require_f
 from riemdask.pipeline.prepared import Model, Prepared, Setup
 from riemdask.pipeline.publish import write_run
 from riemdask.pipeline.reading import Rows, read_rows, require_unchanged
-from riemdask.pipeline.reuse import Choice, carried_over, choose_model, for_model, keep_spare
+from riemdask.pipeline.reuse import Choice, choose_model, for_model, keep_spare, warm_shift
 from riemdask.pipeline.sections import RunConfig
 from riemdask.pipeline.stages import Stages, code_version
 from riemdask.statistics import TangentSpace
@@ -161,9 +161,8 @@ def _fit(
     if base is not None:
         mapped = [logs_stage(stages, train, features[0], space.fit(features[0][1]["X"]), metric_id)]
     else:
-        if choice.earlier is not None:
-            space.init = carried_over(choice.earlier, preparation, train)
-        mapped = [mean_stage(stages, train, features[0], space, metric_id)]
+        shift = partial(warm_shift, choice.earlier, preparation, train, stages)
+        mapped = [mean_stage(stages, train, features[0], space, metric_id, shift)]
     space, mean = mapped[0].space, mapped[0].stage
     # Two converged means differ within the tolerance if they started apart.
     mean_id = digest(mean.fingerprint, space.mean_.tolist())

@@ -82,6 +82,8 @@ class MeanSearch:
     summarise, aligned
         As in `sum_over_chunks`: more to sum in every pass that may be the last, which costs far
         less than another pass.
+    shift : ndarray of shape (D,), or None
+        From the centroid to the mean, as it was for similar rows: a search then starts there.
     last : Pass or None
         The latest of those passes.
     """
@@ -94,6 +96,7 @@ class MeanSearch:
     on_failure: str = "raise"
     summarise: Callable[..., Any] | None = None
     aligned: tuple[da.Array, ...] = ()
+    shift: np.ndarray | None = None
     last: Pass | None = None
 
     @property
@@ -173,7 +176,9 @@ class MeanSearch:
             if can_fail and not flagging and not np.array_equal(self._tame(point), point):
                 # Wild rows drag the centroid off: fail from among the rest, at the row to blame.
                 yield from self.measure(self._centroid(tamed=True), max(LOOSEST_TOL, tol))
-            if self._can_rehearse:
+            if self.shift is not None and not is_flat(self.metric):
+                point = point + self.shift
+            elif self._can_rehearse:
                 rows = self._tame(self._sample) if flagging else self._sample
                 point = rehearsal.start(point, rows.mean(axis=0))
         reading = yield from self.measure(point, log_tol)

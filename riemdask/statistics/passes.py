@@ -25,6 +25,7 @@ COORDINATES = ("normal", "rescaled")
 # A table has one row for each sample: its D coordinates, then these columns.
 _COLUMNS = ("distance", "error", "status")
 _DISTANCE, _ERROR, _STATUS = -3, -2, -1
+_FINEST_DRAFT = 5e-6
 _DEFAULTS = SolveOptions()
 
 
@@ -238,7 +239,9 @@ class LogMap:
         if weights is not None and not weights.all():
             # The geodesic from the base to itself is free, and the rows keep their numbers.
             rows = np.where(weights[:, None] > 0, rows, base)
-        options = replace(self.options, tol=log_tol or self.options.tol)
+        tol = log_tol or self.options.tol
+        # Such a pass only steers the next one, so nothing rests on its Logs being checked.
+        options = replace(self.options, tol=tol, draft=tol > max(self.options.tol, _FINEST_DRAFT))
         solved = solve_rows(self.metric, rows, base, options)
         logs, distance, error = solved.log, solved.distance, solved.error
         if options.tol != self.options.tol and not solved.converged.all():

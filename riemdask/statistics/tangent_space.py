@@ -199,12 +199,14 @@ def storable_passes(
     *,
     callback: Callback | None = None,
     resume: MeanState | None = None,
+    shift: np.ndarray | None = None,
 ) -> Iterator[Trial]:
     """Fit `space`, and pause before each pass that may be the last, so that it can be stored.
 
     There is at least one, and the last is at the mean. `TangentSpace.fit_solve` shows the loop.
+    `shift` is as in `MeanSearch`.
     """
-    search = space._new_search(X, y, None)
+    search = replace(space._new_search(X, y, None), shift=shift)
     yield from space._trials(search, callback, resume, settle=True)
     space._report_flagged(search.samples)
 

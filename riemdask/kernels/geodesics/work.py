@@ -20,7 +20,8 @@ from riemdask.kernels.geodesics.field import DIAGONAL, FULL, Field, Frame, Table
 from riemdask.kernels.lanes import WIDTH
 from riemdask.kernels.structs import Struct
 
-_MOST_SLOTS = 40
+# A curve along a sharp border is stiff at every node, and L-BFGS has to remember them all.
+_MOST_SLOTS = 400
 _RING_ROWS = 1_000_000  # 64 MB, of which a smooth metric touches a few hundred kB
 _MOST_ROWS = _RING_ROWS // 10  # elements × features, leaving room for five slots
 _MOST_ELEMENTS = 1024
