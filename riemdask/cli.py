@@ -1,6 +1,8 @@
 """The command line. Each command imports its work only when it runs, so --help answers at once."""
 
+import atexit
 import functools
+import gc
 import logging
 import sys
 import warnings
@@ -12,6 +14,7 @@ from tqdm import tqdm
 
 from riemdask._version import __version__
 from riemdask.errors import RiemdaskWarning
+from riemdask.pipeline.cluster.forking import workers_warming
 from riemdask.pipeline.exits import describe_failure, stopping_on_signals
 from riemdask.storage.options import InputOptions, parse_options
 
@@ -25,6 +28,7 @@ Exit codes:
   0  success                  3  no convergence
   1  another failure          4  cluster failure
   2  bad input or settings    5  the output is in use by another run"""
+_ALLOCATIONS_PER_COLLECTION = 50_000
 _METAVARS = {
     "columns": "COLUMNS",
     "drop": "COLUMNS",
@@ -131,6 +135,9 @@ def main(quiet: bool, verbose: bool) -> None:
     From a table to a report: `riemdask init FILE`, then `riemdask run riemdask.toml`.
     """
     _start_logging(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+    # Collecting among the libraries' objects takes a second: while importing, and again at exit.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 @main.command()
@@ -140,6 +147,7 @@ def main(quiet: bool, verbose: bool) -> None:
 @_workers
 def demo(output: str, workers: int | None) -> None:
     """Map and classify scikit-learn's bundled digits."""
+    click.get_current_context().with_resource(workers_warming())
     from riemdask.pipeline.commands.demo import write_demo
     from riemdask.pipeline.config_file import load_config
 
@@ -174,6 +182,8 @@ def run(config: str, **overrides: Any) -> None:
     Only stages whose input or settings have changed are done again, and a run that was
     interrupted goes on from its last iteration.
     """
+    if overrides["scheduler"] is None:
+        click.get_current_context().with_resource(workers_warming())
     from riemdask.pipeline.config_file import load_config
 
     _run(load_config(config, **overrides))

@@ -21,8 +21,10 @@ class Moments:
             return cls(0.0, np.zeros(rows.shape[1]), np.zeros((rows.shape[1],) * 2))
         # Measured from a row, a constant column has a scatter of exactly zero.
         origin = rows[np.argmax(weights)]
-        shift = weights @ (rows - origin) / total
-        centred = (rows - origin - shift) * np.sqrt(weights)[:, None]
+        centred = np.subtract(rows, origin, dtype=float)
+        centred -= (shift := weights @ centred / total)
+        if (weights != 1).any():
+            centred *= np.sqrt(weights)[:, None]
         return cls(total, origin + shift, centred.T @ centred)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -30,9 +32,10 @@ class Moments:
             return self if other.weight == 0 else other
         total = self.weight + other.weight
         gap = other.mean - self.mean
-        between = np.outer(gap, gap) * (self.weight * other.weight / total)
-        mean = self.mean + gap * (other.weight / total)
-        return Moments(total, mean, self.scatter + other.scatter + between)
+        between, scatter = np.outer(gap, gap), self.scatter + other.scatter
+        between *= self.weight * other.weight / total
+        scatter += between
+        return Moments(total, self.mean + gap * (other.weight / total), scatter)
 
     def covariance(self, ddof: float = 1) -> np.ndarray:
         """The scatter over (weight − ddof), or over the weight where that isn't positive."""

@@ -23,6 +23,7 @@ from numba.core import config, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from riemdask.kernels.linking import LanesCompiler, LeafCompiler
 
@@ -55,6 +56,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher._cache = _KernelCache(function)
     dispatcher.compile = partial(_compile_in_turn, dispatcher.compile, dispatcher)
     return dispatcher
+
+
+def prepare_to_load() -> None:
+    """Fill numba's tables, as the first kernel to be loaded otherwise does: half a second."""
+    cpu_target.target_context.refresh()
 
 
 def is_cached(dispatcher: Any) -> bool:

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.hinges import hinge
-from riemdask.learning.impostors import find_impostors, target_neighbors
+from riemdask.learning.impostors import ImpostorSearch, target_neighbors
 from riemdask.learning.margin_loss import Loss, Problem, power, prior_weight
 
 _logger = logging.getLogger(__name__)
@@ -100,9 +100,9 @@ def _descend(
     while n * n > _SEARCH_LIMIT * n_groups:
         n_groups *= 2
     known: list[np.ndarray] = []
-    n_iter, steps = 0, _FIRST_ROUND
+    n_iter, steps, search = 0, _FIRST_ROUND, ImpostorSearch(problem.points, problem.bounds)
     while True:
-        impostors, thinned = _search(problem, factors, n_groups)
+        impostors, thinned = _search(search, problem, factors, n_groups)
         if known and thinned == n_groups and sum(map(len, known)) <= 2 * _PAIR_LIMIT:
             impostors = [np.union1d(*both) for both in zip(known, impostors, strict=True)]
         known, n_groups = impostors, thinned
@@ -124,11 +124,14 @@ def _descend(
         steps = min(2 * steps, _STIFF_ROUND if stiff else _LONGEST_ROUND)
 
 
-def _search(problem: Problem, factors: np.ndarray, n_groups: int) -> tuple[list[np.ndarray], int]:
+def _search(
+    search: ImpostorSearch, problem: Problem, factors: np.ndarray, n_groups: int
+) -> tuple[list[np.ndarray], int]:
     """Impostors, and the number of groups, raised from `n_groups` until they are few enough."""
     reach = _SLACK * (1 + _target_distances(problem, factors).max(axis=1))
-    arguments = problem.points, problem.bounds, problem.for_each_class(factors), reach
-    while (impostors := find_impostors(*arguments, n_groups, _PAIR_LIMIT)) is None:
+    while (
+        impostors := search(problem.for_each_class(factors), reach, n_groups, _PAIR_LIMIT)
+    ) is None:
         n_groups *= 2
     return impostors, n_groups
 

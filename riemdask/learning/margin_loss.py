@@ -3,10 +3,15 @@
 Tensors M = L Lᵀ are diagonal or full, and are handled as their factors L: (D,) or (D, D).
 """
 
+import operator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.hinges import (
@@ -15,6 +20,16 @@ from riemdask.kernels.lmnn.hinges import (
     squared_distances,
     weighted_squares,
 )
+
+_VALUES_FOR_THREADS, _MOST_THREADS = 500_000, 4
+
+
+def each_class(n_values: int, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """`map`, on a few threads if the sample is large: a step is too short for a trip to workers."""
+    if n_values < _VALUES_FOR_THREADS or CPU_COUNT == 1:
+        return list(map(function, *arguments))
+    with ThreadPoolExecutor(min(CPU_COUNT, _MOST_THREADS)) as threads:
+        return list(threads.map(function, *arguments))
 
 
 def prior_weight(n_rows: int) -> float:
@@ -53,7 +68,7 @@ class Loss:
         + λ Σ_r (tr(prior M_r) − log det(prior M_r) − D)
 
     j is a target neighbour of i, l is an impostor, and d(i, ·) is the squared distance in the
-    tensor of the second row's class. `impostors` is as `find_impostors` returns it.
+    tensor of the second row's class. `impostors` is as an `ImpostorSearch` returns it.
     """
 
     def __init__(self, problem: Problem, impostors: list[np.ndarray], weight: float) -> None:
@@ -75,8 +90,9 @@ class Loss:
         """The loss, and its gradient in the shape of `factors`."""
         value, slopes = self._pair_terms(factors)
         gradient = np.zeros(factors.shape)
-        for r, distances in enumerate(self.distances):
-            gradient[r % len(factors)] += distances.gradient(slopes[r])
+        size = self.problem.points.size
+        for r, part in enumerate(each_class(size, _PairDistances.gradient, self.distances, slopes)):
+            gradient[r % len(factors)] += part
         for r, factor in enumerate(factors):
             pulled = times(self.problem.prior, factor)
             log_det, log_det_gradient = _log_determinant(factor)
@@ -118,8 +134,8 @@ class Loss:
 
     def _measure(self, factors: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         near, far = [], []
-        for r, factor in enumerate(self.problem.for_each_class(factors)):
-            distances = self.distances[r](factor)
+        each, size = self.problem.for_each_class(factors), self.problem.points.size
+        for r, distances in enumerate(each_class(size, operator.call, self.distances, each)):
             n_targets = len(distances) - len(self.anchors[r])
             near.append(distances[:n_targets])
             far.append(distances[n_targets:])

@@ -137,6 +137,8 @@ def _fit(
     assert plan is not None
     # Only now: a model that is kept merely scores rows, which may be few, or of one class.
     require_fit_possible(config, plan, rows)
+    if plan.kind != "euclidean":
+        stages.compute.compile_ahead()
     preparation, prepared = [], "as they are"
     if plan.preparation:
         steps = make_pipeline(*plan.preparation)

@@ -1,5 +1,7 @@
 """The loss against its definition, and the solver against the loss over all pairs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +9,7 @@ from scipy.optimize import minimize
 from sklearn.neighbors import NearestNeighbors
 
 from riemdask.learning import margin_fit
-from riemdask.learning.impostors import find_impostors, nearest_rows, target_neighbors
+from riemdask.learning.impostors import ImpostorSearch, nearest_rows, target_neighbors
 from riemdask.learning.margin_loss import Loss, Problem, prior_weight
 
 BOUNDS = np.array([0, 14, 15, 30])
@@ -25,7 +27,7 @@ def small_problem(full, n_tensors=3):
 
 def all_pairs(problem, factors):
     each = problem.for_each_class(factors)
-    return find_impostors(problem.points, BOUNDS, each, np.full(30, 1e9), 1, 10**6)
+    return ImpostorSearch(problem.points, BOUNDS)(each, np.full(30, 1e9), 1, 10**6)
 
 
 def square(array):
@@ -78,12 +80,12 @@ def test_the_working_set_reaches_the_minimum_over_all_pairs(full):
 
 def test_groups_keep_exactly_the_pairs_that_are_equal_modulo_their_number():
     problem, factors = small_problem(False)
-    arguments = problem.points, BOUNDS, factors, np.full(30, 1e9)
+    find_impostors = partial(ImpostorSearch(problem.points, BOUNDS), factors, np.full(30, 1e9))
     for every, kept in zip(
-        all_pairs(problem, factors), find_impostors(*arguments, 4, 10**6), strict=True
+        all_pairs(problem, factors), find_impostors(4, 10**6), strict=True
     ):
         assert_array_equal(np.sort(kept), every[every // 30 % 4 == every % 30 % 4])
-    assert find_impostors(*arguments, 1, 50) is None
+    assert find_impostors(1, 50) is None
 
 
 def test_thinned_impostors_give_nearly_the_same_tensors(monkeypatch):

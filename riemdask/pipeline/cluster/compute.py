@@ -1,6 +1,7 @@
 """Where a run computes, and how far it has come: in the driver's threads, then on the cluster."""
 
 import logging
+import multiprocessing
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,9 +14,12 @@ from distributed import Client, performance_report
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from riemdask.geometry import Metric
+from riemdask.geometry import BlendedMetric, Metric
 from riemdask.geometry.solver import SolveOptions, solve_rows
+from riemdask.kernels.compiler import is_cached
+from riemdask.kernels.geodesics.logs import solve_logs
 from riemdask.pipeline.cluster.client import Cluster, open_cluster
+from riemdask.pipeline.cluster.forking import dismiss, start_method
 from riemdask.pipeline.cluster.internals import count_tasks
 from riemdask.pipeline.cluster.settings import ClusterSettings
 from riemdask.pipeline.cluster.watch import peak_memory
@@ -39,6 +43,8 @@ class Compute:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
+        if not self.is_local:
+            dismiss()
         # The number of BLAS threads changes the last bits of the driver's own sums.
         self._stack.enter_context(threadpool_limits(1))
         # Dask's other way to rechunk keeps state on the workers, and restarts when one is lost.
@@ -59,9 +65,16 @@ class Compute:
                 self._performance = performance_report(self._performance_file.url)
                 self._performance.__enter__()
 
+    def compile_ahead(self) -> None:
+        """On a first run, compile the solver in a process of its own while other stages work."""
+        if self.is_local and start_method() == "forkserver" and not is_cached(solve_logs):
+            compiling = multiprocessing.get_context("forkserver").Process(target=_compile_solver)
+            compiling.start()
+            self._stack.callback(compiling.kill)
+
     def compile_solver(self, metric: Metric | None) -> None:
-        """Fill the kernels' cache from here, or every local worker would compile them itself."""
-        if metric is not None and self.is_local:
+        """Fill the kernels' cache from here, where there is memory for it, or wait until it is."""
+        if metric is not None and self.is_local and not is_cached(solve_logs):
             origin = np.zeros(metric.n_features)
             solve_rows(metric, origin, origin, SolveOptions())
 
@@ -78,6 +91,13 @@ class Compute:
     def summary(self) -> dict[str, Any]:
         cluster = self._cluster.summary() if self._cluster else {}
         return {**cluster, "driver_peak_memory": peak_memory()}
+
+
+def _compile_solver() -> None:
+    """Every blended metric has the same kernels."""
+    logging.disable()  # the driver says that kernels are being compiled, if it has to wait
+    metric = BlendedMetric([[0.0], [1.0]], [[1.0], [2.0]])
+    metric.exp(metric.log([1.0], [0.0]), [0.0])
 
 
 @contextmanager

@@ -18,10 +18,10 @@ import psutil
 from distributed import Security
 
 from riemdask.errors import ClusterError, InputError, MissingExtraError
+from riemdask.pipeline.cluster.forking import WORKER_ENVIRONMENT
 from riemdask.pipeline.cluster.settings import ClusterSettings, TlsSettings
 from riemdask.pipeline.cluster.start import (
     ANY_LOOPBACK_PORT,
-    WORKER_ENVIRONMENT,
     close_on_exit,
     load_security,
     start_scheduler,

@@ -4,11 +4,9 @@ import json
 import logging
 import multiprocessing
 import os
-import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from multiprocessing import resource_tracker
+from collections.abc import Callable
+from contextlib import ExitStack
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -20,17 +18,13 @@ from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
 
 from riemdask.errors import ClusterError, InputError
+from riemdask.pipeline.cluster.forking import WORKER_ENVIRONMENT, interrupts_held, start_method
 from riemdask.pipeline.cluster.internals import dashboard_address
 from riemdask.pipeline.cluster.settings import LEAST_MEMORY, ClusterSettings, TlsSettings
 
 logger = logging.getLogger(__name__)
 
 ANY_LOOPBACK_PORT = "127.0.0.1:0"
-# Dask sets these too, but yields to a shell profile or a module that asks for every core.
-_ONE_BLAS_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
-# Dask has glibc return all freed memory at once, so every chunk's arrays would fault in afresh.
-_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-WORKER_ENVIRONMENT = _ONE_BLAS_THREAD | _KEEP_FREED_MEMORY
 _DEFAULT_DASHBOARD = "127.0.0.1:8787"
 _ROOMY_WORKER = 10**9
 _CONNECT_SECONDS = 30.0
@@ -60,7 +54,8 @@ def local_workers(settings: ClusterSettings) -> int:
 def start_local(stack: ExitStack, settings: ClusterSettings, *, verbose: bool) -> LocalCluster:
     """A cluster on loopback that scales by single-threaded processes; it has none yet."""
     os.environ.update(WORKER_ENVIRONMENT)  # workers inherit it, and read it as they start
-    stack.enter_context(dask.config.set(_LIGHT_MONITORING | _PATIENT_RESTARTS))
+    method = {"distributed.worker.multiprocessing-method": start_method()}
+    stack.enter_context(dask.config.set(_LIGHT_MONITORING | _PATIENT_RESTARTS | method))
     stack.callback(_kill_workers, spare=multiprocessing.active_children())
     return start_scheduler(
         stack,
@@ -85,7 +80,7 @@ def start_scheduler(stack: ExitStack, settings: ClusterSettings, **options: Any)
     if isinstance(address, bool):
         address = _DEFAULT_DASHBOARD if address else ANY_LOOPBACK_PORT
     try:
-        with _interrupts_held():
+        with interrupts_held():
             cluster = LocalCluster(
                 n_workers=0,
                 # Even without a dashboard there is an HTTP server, by default on all interfaces.
@@ -189,20 +184,3 @@ def _read_scheduler_file(path: Path, patience: float) -> str:
                     f"No scheduler's address appeared in {path} within {patience:g} s: {error}"
                 ) from error
         time.sleep(0.2)
-
-
-@contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """Threads started in here, and the workers that they spawn, never see Ctrl-C.
-
-    A terminal sends it to every process, and each worker would print its own traceback.
-    """
-    if not hasattr(signal, "pthread_sigmask"):  # Windows
-        yield
-        return
-    resource_tracker.ensure_running()  # its first start clears the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
