@@ -10,7 +10,7 @@ import numpy as np
 from scipy.integrate import DOP853
 
 _STAGES, _WEIGHTS, _THIRD, _FIFTH = map(np.array, (DOP853.A, DOP853.B, DOP853.E3, DOP853.E5))
-_RELATIVE, _ABSOLUTE, _LONGEST, _MOST_STEPS = 1e-13, 1e-14, 0.05, 200_000
+_LONGEST, _MOST_STEPS = 0.05, 200_000
 compiled = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
@@ -25,7 +25,9 @@ class Blend(NamedTuple):
 
 
 @compiled
-def advance(blend: Blend, states: np.ndarray, span: float, scale: np.ndarray) -> np.ndarray:
+def advance(
+    blend: Blend, states: np.ndarray, span: float, scale: np.ndarray, tol: float
+) -> np.ndarray:
     """(m, 2 D) positions and momenta after `span`, or NaN. The first row chooses all rows' steps."""
     states, rates = states.copy(), np.empty((len(_WEIGHTS) + 1, states.shape[1]))
     left, step, end = span, min(span, _LONGEST), np.empty(states.shape[1])
@@ -33,7 +35,7 @@ def advance(blend: Blend, states: np.ndarray, span: float, scale: np.ndarray) ->
         step = min(step, left)
         _step(end, rates, blend, states[0], step)
         _flow(rates[-1], blend, end)
-        unit = _ABSOLUTE * scale + _RELATIVE * np.maximum(np.abs(states[0]), np.abs(end))
+        unit = tol * (0.1 * scale + np.maximum(np.abs(states[0]), np.abs(end)))
         fifth, third = ((_FIFTH @ rates / unit) ** 2).sum(), ((_THIRD @ rates / unit) ** 2).sum()
         error = step * fifth / np.sqrt((fifth + 0.01 * third) * len(end) + 1e-300)
         if error <= 1:

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from benchmarks.flow import Blend, advance
 from riemdask import BlendedMetric, SolverError
 
-_NUDGE = 1e-9
+_NUDGE, _EXACT, _FOR_SLOPES = 1e-9, 1e-13, 1e-8
 _MOST_NODES = 20_000
 
 
@@ -34,7 +34,7 @@ class Shooter:
         return blend if blend.ndim == 2 else np.diag(blend)
 
     def exp(self, vectors: np.ndarray) -> np.ndarray:
-        """Where each of the (m, D) vectors lands."""
+        """Where each of the (m, D) vectors lands; roughly, if there are several."""
         start = np.hstack([np.zeros(vectors.shape), vectors @ self.at_base])
         return self._advance(start, 1.0, self._scale(vectors[0]))[:, : self.size]
 
@@ -115,8 +115,12 @@ class Shooter:
         return self.norm(vector) * np.r_[1 / units, units]
 
     def _advance(self, states: np.ndarray, span: float, scale: np.ndarray) -> np.ndarray:
-        """(m, 2 D) positions and momenta after `span`; all share one sequence of steps."""
-        return advance(self.blend, np.ascontiguousarray(states), float(span), scale)
+        """(m, 2 D) positions and momenta after `span`; all share one sequence of steps.
+
+        Several serve only for their differences, which steer Newton's method.
+        """
+        tol = _EXACT if len(states) == 1 else _FOR_SLOPES
+        return advance(self.blend, np.ascontiguousarray(states), float(span), scale, tol)
 
     def _newton_step(self, vector: np.ndarray, miss: np.ndarray) -> tuple[np.ndarray, bool]:
         nudge, basis = _NUDGE * self.norm(vector), np.linalg.inv(self.root)

@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from benchmarks.shooting import Shooter
-from riemdask import BlendedMetric, LocalDensity, SolverError
-from riemdask.geometry.solver import SolveOptions, solve_curves, solve_rows
+from riemdask import BlendedMetric, LocalDensity
+from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.kernels.geodesics.algebra import values_at
 
 FORMS = (*["diagonal", "full", "low-rank"] * 3, "common axes", "density")
@@ -129,34 +129,34 @@ def check(seed: int, tol: float = 1e-6, warm: bool = False) -> dict[str, object]
     if warm:
         nearby = a + _WARM_SHIFT * (b - a)[::-1]
         guesses = solve_rows(metric, b, nearby, options, curves=True).curves
-    solved = solve_rows(metric, b, a, options, guesses)
+    solved = solve_rows(metric, b, a, options, guesses, curves=True)
     row = {"seed": seed, **asdict(kind), "converged": solved.converged[0], "error": np.nan}
     if not solved.converged[0]:
         return row | {"check": None}
     log, shooter = solved.log[0], Shooter(metric, a)
     if np.array_equal(a, b):
         return row | {"error": np.inf if log.any() else 0.0, "check": "closed form"}
-    reference, method = reference_log(shooter, a, b, log, tol)
+    reference, method = reference_log(shooter, a, b, log, tol, solved.curves)
     if reference is None:
         return row | {"check": "none"}
     return row | {"error": shooter.norm(log - reference) / shooter.norm(reference), "check": method}
 
 
 def reference_log(
-    shooter: Shooter, a: np.ndarray, b: np.ndarray, log: np.ndarray, tol: float
+    shooter: Shooter, a: np.ndarray, b: np.ndarray, log: np.ndarray, tol: float, curves: Any = None
 ) -> tuple[np.ndarray | None, str]:
     """The true Log next to `log`, well within `tol`, or None; and the method that found it."""
     # A tighter solve is only a better starting guess: the reference has to hit the point itself.
     guess = log
     for search in ("chord", "detours"):
-        tight = solve_rows(shooter.metric, b, a, SolveOptions(1e-10, search)).log[0]
+        tight = solve_rows(shooter.metric, b, a, SolveOptions(1e-10, search), curves).log[0]
         if shooter.norm(tight - log) < 1e-3 * shooter.norm(log):
             guess = tight
         if guess is tight or np.isnan(tight).any():
             break
     if (reference := shooter.polish(guess, b - a, tol)) is not None:
         return reference, "shooting"
-    return _in_legs(shooter, a, b, tol), "multiple shooting"
+    return _in_legs(shooter, a, b, tol, curves), "multiple shooting"
 
 
 def faults(table: pd.DataFrame, tol: float) -> dict[str, list[int]]:
@@ -166,10 +166,12 @@ def faults(table: pd.DataFrame, tol: float) -> dict[str, list[int]]:
     return {cause: table["seed"][rows].tolist() for cause, rows in causes.items() if rows.any()}
 
 
-def _in_legs(shooter: Shooter, a: np.ndarray, b: np.ndarray, tol: float) -> np.ndarray | None:
-    try:
-        curve = solve_curves(shooter.metric, a, b, SolveOptions(tol))[0]
-    except SolverError:
+def _in_legs(
+    shooter: Shooter, a: np.ndarray, b: np.ndarray, tol: float, curves: Any
+) -> np.ndarray | None:
+    whole = SolveOptions(tol, "chord" if curves else "detours", interior=True)
+    finer = solve_rows(shooter.metric, b, a, whole, curves, curves=True).curves[0]
+    if (curve := finer or (curves and curves[0])) is None:
         return None
     count, starts = len(curve.durations), np.cumsum(curve.durations) - curve.durations
     ends = curve.velocity / curve.durations[:, None, None] @ values_at(np.array([0.0, 1.0]))

@@ -81,9 +81,7 @@ def test_the_working_set_reaches_the_minimum_over_all_pairs(full):
 def test_groups_keep_exactly_the_pairs_that_are_equal_modulo_their_number():
     problem, factors = small_problem(False)
     find_impostors = partial(ImpostorSearch(problem.points, BOUNDS), factors, np.full(30, 1e9))
-    for every, kept in zip(
-        all_pairs(problem, factors), find_impostors(4, 10**6), strict=True
-    ):
+    for every, kept in zip(all_pairs(problem, factors), find_impostors(4, 10**6), strict=True):
         assert_array_equal(np.sort(kept), every[every // 30 % 4 == every % 30 % 4])
     assert find_impostors(1, 50) is None
 
