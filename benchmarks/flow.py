@@ -28,7 +28,7 @@ class Blend(NamedTuple):
 def advance(
     blend: Blend, states: np.ndarray, span: float, scale: np.ndarray, tol: float
 ) -> np.ndarray:
-    """(m, 2 D) positions and momenta after `span`, or NaN. The first row chooses all rows' steps."""
+    """(m, 2 D) positions and momenta after `span`, or NaN. The first row chooses the steps."""
     states, rates = states.copy(), np.empty((len(_WEIGHTS) + 1, states.shape[1]))
     left, step, end = span, min(span, _LONGEST), np.empty(states.shape[1])
     for _ in range(_MOST_STEPS):

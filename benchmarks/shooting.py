@@ -68,7 +68,12 @@ class Shooter:
         return None
 
     def polish_in_legs(
-        self, times: np.ndarray, path: np.ndarray, velocity: np.ndarray, tol: float
+        self,
+        times: np.ndarray,
+        path: np.ndarray,
+        velocity: np.ndarray,
+        tol: float,
+        nudge: float = _NUDGE,
     ) -> np.ndarray | None:
         """Multiple shooting, for curves too unstable to shoot whole: the Log, or None.
 
@@ -85,8 +90,8 @@ class Shooter:
             return self._advance(rows * scale, span, scale) / scale
 
         def slopes(state: np.ndarray, span: float) -> np.ndarray:
-            ends = shoot(np.vstack([state, state + _NUDGE * np.eye(2 * size)]), span)
-            return (ends[1:] - ends[0]).T / _NUDGE
+            ends = shoot(np.vstack([state, state + nudge * np.eye(2 * size)]), span)
+            return (ends[1:] - ends[0]).T / nudge
 
         for _ in range(3):
             legs = block_diag([*map(slopes, states, spans), np.empty((0, 2 * size))])

@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ UNITS = ("plain", "offset 1e6", "scaled 1e6", "scaled 1e-6")
 # Checking sharp problems with more entries than this takes minutes each.
 _MOST_FULL_ENTRIES = 40_000
 _FEW_LEGS = 32
+_NUDGES = (1e-9, 1e-11)  # the first can cross a sharp border
 _WARM_SHIFT = 1e-4  # of the chord
 # Seeds whose Logs the independent solver can't confirm, each with the reason.
 UNCHECKABLE: dict[int, str] = {}
@@ -176,11 +178,11 @@ def _in_legs(
     count, starts = len(curve.durations), np.cumsum(curve.durations) - curve.durations
     ends = curve.velocity / curve.durations[:, None, None] @ values_at(np.array([0.0, 1.0]))
     # The mesh is finest where the metric is sharpest, and so legs are shortest there.
-    for legs in sorted({min(_FEW_LEGS, count), count}):
+    for nudge, legs in product(_NUDGES, sorted({min(_FEW_LEGS, count), count})):
         elements = np.arange(legs) * count // legs
         path = np.vstack([curve.corners[elements], b]) - a
         velocity = np.vstack([ends[elements, :, 0], ends[-1, :, 1]])
-        log = shooter.polish_in_legs(np.r_[starts[elements], 1], path, velocity, tol)
+        log = shooter.polish_in_legs(np.r_[starts[elements], 1], path, velocity, tol, nudge)
         if log is not None:
             return log
     return None

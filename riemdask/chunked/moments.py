@@ -52,8 +52,9 @@ class ColumnMoments:
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "ColumnMoments":
-        shifted = rows - rows[0]
-        return cls(len(rows), rows[0] + shifted.mean(axis=0), len(rows) * shifted.var(axis=0))
+        centred = np.subtract(rows, rows[0], dtype=float)
+        centred -= (shift := centred.mean(axis=0))
+        return cls(len(rows), rows[0] + shift, np.einsum("nd,nd->d", centred, centred))
 
     def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
         count = self.count + other.count

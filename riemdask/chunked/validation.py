@@ -46,8 +46,11 @@ def checked_rows(
     block: np.ndarray, *, first_row: int, name: str, layout: Layout, allow_nan: bool
 ) -> np.ndarray:
     """The features of a (rows, cells) block as contiguous float64, with any bad value named."""
+    whole = type(block) is np.ndarray and block.dtype.kind in "biu"
     block = as_floats(block, name)
     block = np.ascontiguousarray(block if layout.present is None else block[:, layout.cells])
+    if whole or np.isfinite(block).all():
+        return block
     bad = np.isinf(block) if allow_nan else ~np.isfinite(block)
     if bad.any():
         row, column = np.argwhere(bad)[0]

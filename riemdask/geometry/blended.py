@@ -134,7 +134,7 @@ class BlendedMetric(Metric):
     def tensors(self) -> np.ndarray:
         """The M_r: (R, D) if diagonal, and otherwise (R, D, D). Low-rank ones are formed here."""
         assert self._low is not None
-        require_metric_size(*self.centers.shape, full=True)
+        require_metric_size(len(self.centers), self.n_features, full=True)
         return frozen(self._low.dense(), "tensors")
 
     def weights(self, X: Any, *, sample_dim: str | None = None) -> Any:

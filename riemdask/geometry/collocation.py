@@ -44,7 +44,8 @@ class Collocation:
         most_roughness = max(100 * tol**2, 1e-3 * tol) if options.interior else np.inf
         goal = Goal(tol, most_roughness, not options.length_only, options.draft)
         packed, search = _packed(guesses or (), count, size), _SEARCH_CODES[options.search]
-        out = np.empty(ends.shape), *np.empty((2, count)), *np.empty((2, count), np.int64)
+        (distance, error), (n_iter, status) = np.empty((2, count)), np.empty((2, count), np.int64)
+        out = np.empty(ends.shape), distance, error, n_iter, status
         room_to_keep = 2 * most_elements(size) * curves
         kept = Curves(
             np.empty(count + 1, np.int64),

@@ -1,6 +1,7 @@
 """Blended tensors in the form that the kernels take."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def field_of(logits: Logits, tensors: np.ndarray, strengths: np.ndarray | None =
     drafts = in_range and condition < _SINGLE_CONDITION and tensors.nbytes < _MOST_SINGLE_BYTES
     drafts = drafts and size >= _FEWEST_SINGLE_FEATURES
     singles = _cast(tables, np.float32) if drafts else empty_tables(np.float32)
-    members = {
+    members: dict[str, Any] = {
         name: np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value
         for name, value in vars(logits).items()
     }

@@ -30,7 +30,7 @@ from numba.extending import (
 from riemdask.kernels.exponential import intrinsic
 
 _WORD = ir.IntType(64)
-_SCALARS = {int: types.int64, bool: types.int64, float: types.float64}
+_SCALARS: dict[Any, Any] = {int: types.int64, bool: types.int64, float: types.float64}
 
 
 class Struct:
@@ -51,9 +51,9 @@ class Struct:
     @cached_property
     def _packed(self) -> tuple[Any, np.ndarray]:
         members: list[tuple[str, Any]] = []
-        words: list[int] = []
+        words: list[Any] = []
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            value, kind = getattr(self, field.name), _SCALARS.get(field.type)  # type: ignore[arg-type]
+            value, kind = getattr(self, field.name), _SCALARS.get(field.type)
             if kind is not None:
                 words.append(np.float64(value).view(np.int64) if field.type is float else value)
             elif isinstance(value, Struct):
@@ -128,7 +128,7 @@ def _unbox(_struct: Any, value: Any, c: Any) -> Any:
 class _StructMembers(AttributeTemplate):
     key = _StructType
 
-    def generic_resolve(self, struct: _StructType, name: str) -> Any:
+    def generic_resolve(self, struct: _StructType, name: str) -> Any:  # type: ignore[override]
         return struct.members.get(name)
 
 
@@ -136,7 +136,7 @@ class _StructMembers(AttributeTemplate):
 class _ViewMembers(AttributeTemplate):
     key = View
 
-    def generic_resolve(self, view: View, name: str) -> Any:
+    def generic_resolve(self, view: View, name: str) -> Any:  # type: ignore[override]
         shape = types.UniTuple(types.int64, view.ndim)
         known = {"shape": shape, "dtype": types.DType(view.dtype), "itemsize": types.int64}
         return known.get(name)
@@ -172,7 +172,7 @@ def _get_property(context: Any, builder: Any, view: View, value: Any, name: str)
 def locate(context: Any, builder: Any, kinds: Any, values: Any) -> tuple[Any, list[Any]]:
     """For a view and an index into its first axes: the address, and the sizes of the other axes."""
     (view, index), places = kinds[:2], [(values[1], kinds[1])]
-    if isinstance(index, types.BaseTuple):
+    if _is_tuple(index):
         places = list(zip(cgutils.unpack_tuple(builder, values[1], len(index)), index, strict=True))
     data, *sizes = cgutils.unpack_tuple(builder, values[0], view.ndim + 1)
     offset, *others = (context.cast(builder, *place, types.int64) for place in places)
@@ -182,9 +182,13 @@ def locate(context: Any, builder: Any, kinds: Any, values: Any) -> tuple[Any, li
     return builder.gep(data, [offset], inbounds=True), sizes[len(places) :]
 
 
+def _is_tuple(index: Any) -> bool:
+    return isinstance(index, types.BaseTuple)
+
+
 def _entry(view: Any, index: Any) -> Any:
     """The type of `view[index]`, if there is one."""
-    places = tuple(index) if isinstance(index, types.BaseTuple) else (index,)
+    places = tuple(index) if _is_tuple(index) else (index,)
     if not isinstance(view, View) or isinstance(index, types.SliceType):
         return view if isinstance(view, View) else None
     if len(places) > view.ndim or not all(isinstance(each, types.Integer) for each in places):

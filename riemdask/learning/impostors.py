@@ -24,7 +24,7 @@ _PRODUCTS_FOR_TASKS = 2e9
 _MOST_TASKS = 10
 # Single precision errs by less than this in squared distances, times the largest squared norm.
 _SINGLE_ROUNDING = 4e-6
-_ALLOWED_ERROR = 0.05  # of the margin, 1; the search reaches a tenth farther than it needs to
+ALLOWED_ERROR = 0.01  # of the margin, 1; a search reaches a tenth farther than it needs to
 
 
 def nearest_rows(points: np.ndarray, count: int) -> np.ndarray:
@@ -107,7 +107,7 @@ def _impostors_of(
 def _rounded(rows: np.ndarray) -> np.ndarray:
     """In single precision, which halves the search, unless that could hide an impostor."""
     error = _SINGLE_ROUNDING * np.einsum("id,id->i", rows, rows).max()
-    return rows.astype(np.float32) if error < _ALLOWED_ERROR else rows
+    return rows.astype(np.float32) if error < ALLOWED_ERROR else rows
 
 
 def _shifted_distances(

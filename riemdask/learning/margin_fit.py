@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.hinges import hinge
-from riemdask.learning.impostors import ImpostorSearch, target_neighbors
+from riemdask.learning.impostors import ALLOWED_ERROR, ImpostorSearch, target_neighbors
 from riemdask.learning.margin_loss import Loss, Problem, power, prior_weight
 
 _logger = logging.getLogger(__name__)
@@ -94,19 +94,23 @@ def fit_margins(
 def _descend(
     problem: Problem, factors: np.ndarray, max_iter: int, tol: float, stiff: bool
 ) -> tuple[np.ndarray, float, float, int]:
-    """Factors, loss, residual and iterations. The residual is always taken after a search."""
+    """Factors, loss, residual and iterations. The residual always counts every impostor."""
     n = len(problem.points)
     n_groups = 1
     while n * n > _SEARCH_LIMIT * n_groups:
         n_groups *= 2
     known: list[np.ndarray] = []
+    searched: tuple[np.ndarray, np.ndarray] | None = None
     n_iter, steps, search = 0, _FIRST_ROUND, ImpostorSearch(problem.points, problem.bounds)
     while True:
-        impostors, thinned = _search(search, problem, factors, n_groups)
-        if known and thinned == n_groups and sum(map(len, known)) <= 2 * _PAIR_LIMIT:
-            impostors = [np.union1d(*both) for both in zip(known, impostors, strict=True)]
-        known, n_groups = impostors, thinned
-        loss = Loss(problem, impostors, weight=n_groups)
+        margins = 1 + _target_distances(problem, factors).max(axis=1)
+        if searched is None or not _still_covers(*searched, factors, margins):
+            searched = factors, _SLACK * margins
+            impostors, thinned = _search(search, problem, *searched, n_groups)
+            if known and thinned == n_groups and sum(map(len, known)) <= 2 * _PAIR_LIMIT:
+                impostors = [np.union1d(*both) for both in zip(known, impostors, strict=True)]
+            known, n_groups = impostors, thinned
+            loss = Loss(problem, impostors, weight=n_groups)
         value, gradient = loss(factors)
         residual = _residual(factors, value, gradient)
         _logger.debug(
@@ -125,15 +129,25 @@ def _descend(
 
 
 def _search(
-    search: ImpostorSearch, problem: Problem, factors: np.ndarray, n_groups: int
+    search: ImpostorSearch, problem: Problem, factors: np.ndarray, reach: np.ndarray, n_groups: int
 ) -> tuple[list[np.ndarray], int]:
     """Impostors, and the number of groups, raised from `n_groups` until they are few enough."""
-    reach = _SLACK * (1 + _target_distances(problem, factors).max(axis=1))
     while (
         impostors := search(problem.for_each_class(factors), reach, n_groups, _PAIR_LIMIT)
     ) is None:
         n_groups *= 2
     return impostors, n_groups
+
+
+def _still_covers(
+    before: np.ndarray, reach: np.ndarray, factors: np.ndarray, margins: np.ndarray
+) -> bool:
+    """Whether no pair that lay beyond `reach` at the factors `before` can be within its margin."""
+    if factors.ndim == 2:
+        shrunk = np.abs(factors / before).min()
+    else:
+        shrunk = np.linalg.svd(np.linalg.solve(before, factors), compute_uv=False).min()
+    return bool((shrunk**2 * (reach - ALLOWED_ERROR) >= margins).all())
 
 
 def _improve(

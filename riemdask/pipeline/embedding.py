@@ -16,6 +16,7 @@ from riemdask.pipeline.reading import Part
 from riemdask.pipeline.stages import Stage, Stages, code_version
 from riemdask.statistics import MeanState, TangentSpace, storable_passes
 from riemdask.storage.checksums import digest
+from riemdask.storage.lazy import at_hand
 from riemdask.storage.stores import remove_store
 
 _FEATURES = "features.zarr"
@@ -32,7 +33,7 @@ def features_stage(
         X = part.data["X"]
         for step in preparation:
             X = step.transform(X)
-        features = part.data.drop_dims("feature").assign(X=X.reset_coords(drop=True))
+        features = at_hand(part.data.drop_dims("feature")).assign(X=X.reset_coords(drop=True))
         size = rows or default_chunk_rows(part.size, X.size // part.size)
         stage.write(features.chunk(sample=size), _FEATURES)
 
@@ -174,6 +175,7 @@ def _solver_fingerprint(space: TangentSpace) -> str:
 
 
 def _describe_logs(logs: xr.Dataset, store: str, space: TangentSpace) -> dict[str, Any]:
+    logs = at_hand(logs[["status", "error"]])
     converged = logs["status"] == int(Status.CONVERGED)
     worst, flagged = dask.compute(logs["error"].where(converged, 0).max(), (~converged).sum())
     facts = {"worst_error": float(worst), "flagged": int(flagged)}

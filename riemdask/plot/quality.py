@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import (
     FuncFormatter,
     LogLocator,
     MaxNLocator,
     NullFormatter,
+    NullLocator,
     StrMethodFormatter,
 )
 from sklearn.utils.validation import check_is_fitted
@@ -69,6 +71,7 @@ def convergence(mean: Any, *, tol: float | None = None, ax: Axes | None = None) 
         _name_tolerance(ax, (0.01, tol), ax.get_yaxis_transform(), ha="left", va="bottom")
     ax.set(xlabel="pass over the data", ylabel="residual of the mean", xlim=(0.6, passes[-1] + 0.4))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _mark_decades(ax.yaxis)
     return ax
 
 
@@ -105,12 +108,21 @@ def solve_errors(solution: Any, *, tol: float | None = None, ax: Axes | None = N
     ax.set(xlim=(min(span) / 4, max(span) * 4), xlabel="estimated error of the Log")
     ax.set_ylabel("geodesics")
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    ax.tick_params(which="minor", labelleft=False, labelbottom=False)
+    ax.yaxis.set_minor_locator(NullLocator())
+    _mark_decades(ax.xaxis)
     if tol is not None:
         ax.axvline(tol, color=RED, linestyle="--", linewidth=1)
         _name_tolerance(ax, (tol, 0.99), ax.get_xaxis_transform(), ha="center", va="top")
         remark(ax, f"{missed:,} of {errors.size:,} above the tolerance")
     return ax
+
+
+def _mark_decades(axis: Axis) -> None:
+    """As tolerances are typed. Minor ticks and typeset powers would take half a second to draw."""
+    axis.set_major_formatter(lambda value, _: f"1e{np.log10(value):.0f}")
+    low, high = axis.get_view_interval()
+    if high > 100 * low:
+        axis.set_minor_locator(NullLocator())
 
 
 def _name_tolerance(ax: Axes, at: tuple[float, float], transform: Any, **align: Any) -> None:

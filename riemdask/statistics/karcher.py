@@ -187,7 +187,8 @@ class MeanSearch:
 
     def _next_pass(self, state: MeanState, max_iter: int) -> Trials[MeanState]:
         step_control.require_hope(state, max_iter)
-        rehearsal = Rehearsal(self.metric, self._measure_sample, state.log_tol)
+        # A rehearsal rests on differences between near points, in which the Logs' errors cancel.
+        rehearsal = Rehearsal(self.metric, self._measure_sample, max(state.log_tol, 10 * state.tol))
         if state.rehearse and self._can_rehearse:
             state = replace(state, step=rehearsal.improve(state.best, state.step))
         try:

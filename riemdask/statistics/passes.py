@@ -25,7 +25,7 @@ COORDINATES = ("normal", "rescaled")
 # A table has one row for each sample: its D coordinates, then these columns.
 _COLUMNS = ("distance", "error", "status")
 _DISTANCE, _ERROR, _STATUS = -3, -2, -1
-_FINEST_DRAFT = 5e-6
+_FINEST_DRAFT, _FEWEST_ROWS_TO_DRAFT = 5e-6, 500
 _DEFAULTS = SolveOptions()
 
 
@@ -206,7 +206,8 @@ class LogMap:
         A row that misses `log_tol` fails only if it misses the options' tolerance too.
         The rows at the positions `left_out` are flagged whatever their solves give.
         """
-        solve = partial(self._table, log_tol=log_tol, left_out=left_out)
+        many = samples.n_samples >= _FEWEST_ROWS_TO_DRAFT
+        solve = partial(self._table, log_tol=log_tol, left_out=left_out, many=many)
         aligned = [] if weights is None else [weights]
         width = samples.n_features + len(_COLUMNS)
         table = samples.map(solve, *aligned, name="log", width=width, offset=True)
@@ -234,14 +235,16 @@ class LogMap:
         first_row: int,
         log_tol: float | None = None,
         left_out: Sequence[int] = (),
+        many: bool = False,
     ) -> np.ndarray:
         base = self.frame.point
         if weights is not None and not weights.all():
             # The geodesic from the base to itself is free, and the rows keep their numbers.
             rows = np.where(weights[:, None] > 0, rows, base)
         tol = log_tol or self.options.tol
-        # Such a pass only steers the next one, so nothing rests on its Logs being checked.
-        options = replace(self.options, tol=tol, draft=tol > max(self.options.tol, _FINEST_DRAFT))
+        # A looser pass only steers the next one, so nothing rests on its Logs being checked.
+        draft = many and tol > max(self.options.tol, _FINEST_DRAFT)
+        options = replace(self.options, tol=tol, draft=draft)
         solved = solve_rows(self.metric, rows, base, options)
         logs, distance, error = solved.log, solved.distance, solved.error
         if options.tol != self.options.tol and not solved.converged.all():

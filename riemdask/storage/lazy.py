@@ -8,13 +8,17 @@ import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 from dask.blockwise import BlockwiseDepDict, blockwise
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
+
+_BYTES_HELD = 32 * 2**20
+_Rows = TypeVar("_Rows", xr.Dataset, xr.DataArray)
 
 
 def lazy_array(
@@ -52,3 +56,8 @@ def per_chunk(array: da.Array, function: Callable[[Any, np.ndarray], Any], name:
 
 def _one_cell(function: Callable[..., Any], block: np.ndarray, block_id: Any = None) -> np.ndarray:
     return np.full((1,) * len(block_id), function(block_id, block), object)
+
+
+def at_hand(rows: _Rows) -> _Rows:
+    """Few rows are read here, once: on a cluster each chunk, however small, costs several tasks."""
+    return rows.compute(scheduler="threads") if rows.nbytes <= _BYTES_HELD else rows

@@ -7,7 +7,7 @@ import types
 import pytest
 
 from riemdask.pipeline import exits
-from riemdask.pipeline.cluster import start
+from riemdask.pipeline.cluster import forking
 from riemdask.pipeline.cluster.client import open_cluster
 from riemdask.pipeline.cluster.settings import ClusterSettings
 from tests.cluster.processes import add_up
@@ -18,7 +18,7 @@ SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIG_IGN", "SIG_DFL", "Signals", "getsignal
 @pytest.fixture(autouse=True)
 def _as_on_windows(monkeypatch):
     """Only in our modules: Dask and multiprocessing have their own code for Windows."""
-    for module in (start, exits):
+    for module in (forking, exits):
         for real, names in ((signal, SIGNAL_NAMES), (os, ("environ", "_exit"))):
             kept = types.SimpleNamespace(**{name: getattr(real, name) for name in names})
             monkeypatch.setattr(module, real.__name__, kept)

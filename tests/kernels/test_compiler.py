@@ -199,3 +199,18 @@ def test_the_solver_gives_the_same_bits_freshly_compiled_and_from_the_cache(tmp_
     )
     assert len(fresh.splitlines()) > 50
     assert fresh == cached
+
+
+def test_processes_that_start_together_compile_once(tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+    # Slow to compile, so that the others arrive meanwhile.
+    (tmp_path / "callee.py").write_text(
+        "import time, numba\n"
+        "def value(): ...\n"
+        "numba.extending.overload(value)(lambda: time.sleep(2) or (lambda: 1))"
+    )
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path)}
+    command = [sys.executable, tmp_path / "caller.py"]
+    nodes = [subprocess.Popen(command, env=settings, stdout=subprocess.PIPE) for _ in range(3)]
+    assert sorted(node.communicate()[0].split()[1] for node in nodes) == [b"0", b"1", b"1"]
+    assert not list(tmp_path.rglob("*.lock"))

@@ -102,3 +102,26 @@ def test_nearest_rows_across_blocks():
     expected = NearestNeighbors(n_neighbors=3, algorithm="kd_tree").fit(points).kneighbors()[1]
     assert_array_equal(nearest_rows(points, 3), expected)
     assert_array_equal(nearest_rows(points[:2], 3), [[1, 0, 0], [0, 1, 1]])
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_tasks_threads_and_spared_searches_change_no_bit(full, monkeypatch):
+    points = np.random.default_rng(0).normal(size=(360, 4)) + np.arange(360)[:, None] // 30 % 5
+    settings = {"n_neighbors": 2, "full": full, "shared": False, "max_iter": 300, "tol": 1e-4}
+    fit = partial(margin_fit.fit_margins, points, np.arange(0, 361, 30), **settings)
+    plain = fit()
+    monkeypatch.setattr("riemdask.learning.impostors._PRODUCTS_FOR_TASKS", 0)
+    monkeypatch.setattr("riemdask.learning.margin_loss._VALUES_FOR_THREADS", 0)
+    assert_array_equal(fit().tensors, plain.tensors)
+    monkeypatch.setattr(margin_fit, "_still_covers", lambda *_: False)
+    assert fit().loss == pytest.approx(plain.loss, rel=1e-6)
+
+
+@pytest.mark.parametrize("remote", [0, 1e5])
+def test_rounding_hides_no_impostor(remote):
+    points = np.random.default_rng(1).normal(size=(30, 3)) + remote * (np.arange(30)[:, None] % 2)
+    found = ImpostorSearch(points, BOUNDS)(np.ones((len(BOUNDS) - 1, 3)), np.full(30, 3.0), 1, 999)
+    classes = np.repeat(np.arange(len(BOUNDS) - 1), np.diff(BOUNDS))
+    near = ((points[:, None] - points) ** 2).sum(axis=2) < 3
+    expected = np.flatnonzero(near & (classes[:, None] != classes))
+    assert_array_equal(np.sort(np.concatenate(found)), expected)

@@ -22,7 +22,10 @@ INPUT = '[input]\npath = "x.csv"\n'
         ("pga = 3\n" + INPUT, "pga must be a section"),
         (INPUT + "[metric]\nrho = -1", "metric.rho should be greater than 0 or 'auto', not -1"),
         (INPUT + "[metric]\nrho = nan", "metric.rho should be a finite number"),
-        (INPUT + '[metric]\nform = "Full"', "should be 'diagonal' or 'full', not \"Full\""),
+        (
+            INPUT + '[metric]\nform = "Full"',
+            "should be 'diagonal', 'full' or 'low-rank', not \"Full\"",
+        ),
         (INPUT + "[pga]\nn_components = true", "pga.n_components should be a valid integer"),
         (INPUT + '[metric]\nkind = "lmnn"\nn_centers = 3', 'n_centers goes with kind = "cov'),
         (INPUT + '[metric]\npath = "m.zarr"', 'path goes with kind = "saved"'),

@@ -17,7 +17,6 @@ from riemdask.correlation import Correlating
 from riemdask.pipeline.analyses.correlation_analysis import measure_pairs
 from riemdask.pipeline.analyses.regression_analysis import RegressionAnalysis
 from riemdask.pipeline.publish import render_report
-from riemdask.pipeline.report import chapter
 from riemdask.pipeline.report.chapter import Subject, number
 from riemdask.plot import _drawing
 
@@ -129,7 +128,7 @@ def test_a_walk_is_marked_where_it_leaves_the_data():
 
 def test_no_task_gathers_more_rows_than_a_chunk_or_a_sample(monkeypatch):
     monkeypatch.setattr(_drawing, "MOST_POINTS", 200)
-    monkeypatch.setattr(chapter, "_BYTES_HELD", 0)
+    monkeypatch.setattr("riemdask.storage.lazy._BYTES_HELD", 0)
     lengths = []
 
     def measure(key, value, *_):
@@ -156,7 +155,7 @@ def test_tiny_chunks_cost_the_cluster_nothing_and_give_the_same_page(monkeypatch
 
         page = render_report(results, SUMMARY)
         assert sum(sizes) < 48
-        monkeypatch.setattr(chapter, "_BYTES_HELD", 0)
+        monkeypatch.setattr("riemdask.storage.lazy._BYTES_HELD", 0)
         assert render_report(results, SUMMARY) == page
         assert sum(sizes) > 5 * 48
 

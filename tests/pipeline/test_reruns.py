@@ -110,10 +110,9 @@ def test_a_warm_refit_starts_near_the_mean_and_ends_at_it(project, tmp_path_fact
     cold = Project(tmp_path_factory.mktemp("cold"))
     for each in (project, cold):
         each.write(make_table(241))
-    assert (project.run(warm).summary["mode"], cold.run(settings).summary["mode"]) == (
-        "warm",
-        "fit",
-    )
+    started_warm, started_cold = project.run(warm).summary, cold.run(settings).summary
+    assert (started_warm["mode"], started_cold["mode"]) == ("warm", "fit")
+    assert started_warm["solves"] < started_cold["solves"]
     ours, theirs = project.results(), cold.results()
     assert ours["residual"][0] < theirs["residual"][0] / 3
     np.testing.assert_allclose(ours["mean"], theirs["mean"], atol=2e-5)

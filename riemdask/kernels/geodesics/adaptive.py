@@ -107,7 +107,7 @@ def _forget(work: Work) -> None:
 
 @leaf
 def _adapt(work: Work, goal: Goal, rival: Geodesic, rival_length: float, least_doubt: float) -> int:
-    """A Log is accepted only when it has been solved on two meshes, one a refinement of the other."""
+    """A Log is accepted only once it is solved on two meshes, one a refinement of the other."""
     curve, progress, frame = work.curve, work.progress, work.frame
     drafting, for_log = work.velocity.itemsize == 4, goal.for_log != 0
     tol = max(goal.tol, _SINGLE_TOL) if drafting else goal.tol

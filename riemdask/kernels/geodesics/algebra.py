@@ -1,7 +1,7 @@
 """The Gauss-Legendre rule of one element, on [0, 1], and small dense algebra on its nodes.
 
-Each matrix of the rule acts from the right on a row of values at the nodes. Everything here works in
-either precision.
+Each matrix of the rule acts from the right on a row of values at the nodes. Everything here works
+in either precision.
 """
 
 from typing import Any

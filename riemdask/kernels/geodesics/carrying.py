@@ -70,9 +70,9 @@ def solve_transports(room: Room, cargo: Cargo) -> None:
             for k in range(len(carried) * solved):
                 apply(end, frame.inverse, cargo.momenta[k])
                 gap = separation(frame, frame.matrix, end, carried[k])
-                if known and not gap == 0:
+                if known and gap != 0:
                     gap /= norm(frame, frame.matrix, end)
-                    error = error if gap < error else gap
+                    error = max(error, gap) if np.isfinite(gap) else np.inf
                 copy(carried[k], end)
             known = solved
             if error <= cargo.tol:

@@ -14,7 +14,7 @@ from riemdask.kernels.geodesics.algebra import (
     integrated,
     overlap,
 )
-from riemdask.kernels.geodesics.field import DIAGONAL, move_frame, norm, separation
+from riemdask.kernels.geodesics.field import DIAGONAL, copy_frame, move_frame, norm, separation
 from riemdask.kernels.geodesics.mesh import roughness
 from riemdask.kernels.geodesics.nodes import evaluate
 from riemdask.kernels.geodesics.work import Room, Work, adopt_frame
@@ -54,8 +54,10 @@ def solve_exps(room: Room, shots: Shots) -> None:
         base, vector = shots.bases[min(n, len(shots.bases) - 1)], shots.vectors[n]
         moved, status, error, step_tol = shots.ends[n], STALLED, 0.0, min(tol, 1e-4)
         copy(moved, vector)
+        if n == 0 or len(shots.bases) > 1:
+            move_frame(room.aside, work.field, base)
         for level in range(_MOST_PASSES):
-            move_frame(frame, work.field, base)
+            copy_frame(frame, room.aside)
             length = norm(frame, frame.matrix, vector)
             if not _SHORTEST < length < np.inf:
                 status = CONVERGED if np.isfinite(length) else OUT_OF_DOMAIN

@@ -154,6 +154,18 @@ def move_frame(frame: Frame, field: Field, point: np.ndarray) -> None:
 
 
 @leaf
+def copy_frame(out: Frame, frame: Frame) -> None:
+    """All that an evaluation reads of it."""
+    copy(out.base, frame.base)
+    copy(out.logits, frame.logits)
+    for r in range(len(frame.slopes)):
+        copy(out.slopes[r], frame.slopes[r])
+    for i in range(len(frame.matrix)):
+        copy(out.matrix[i], frame.matrix[i])
+        copy(out.inverse[i], frame.inverse[i])
+
+
+@leaf
 def separation(frame: Frame, matrix: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
     """|a − b| in the norm of `matrix`, where a matrix of one row stands for a diagonal."""
     gap = frame.spare[0]

@@ -59,7 +59,7 @@ def take_next_step(work: Work) -> None:
 
 @leaf
 def carry_over(work: Work, finer: int, threshold: float) -> None:
-    """What was learnt about the energy holds on the finer mesh too, so it goes to the other ring."""
+    """What was learnt about the energy holds on the finer mesh too: it goes to the other ring."""
     elements, progress = work.curve.elements, work.progress
     old, new = ring(work, progress.side, elements), ring(work, 1 - progress.side, finer)
     kept = min(progress.stored, len(new) - 1)

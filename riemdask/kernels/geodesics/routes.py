@@ -54,10 +54,11 @@ class Tree(Struct):
     @classmethod
     def over(cls, graph: Graph, n_terms: int) -> "Tree":
         count, size = graph.points.shape
+        distance, gaps = np.empty((2, count))
+        parent, heap, place, path = np.empty((4, count), np.int64)
         return cls(
-            graph, *np.empty((2, count)), *np.empty((4, count), np.int64),
-            np.empty(2 * _JOINS, np.int64), np.empty((count + 3, size)),
-            np.empty((2, n_terms, WIDTH)), np.empty(n_terms),
+            graph, distance, gaps, parent, heap, place, path, np.empty(2 * _JOINS, np.int64),
+            np.empty((count + 3, size)), np.empty((2, n_terms, WIDTH)), np.empty(n_terms),
         )  # fmt: skip
 
 

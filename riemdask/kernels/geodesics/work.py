@@ -176,7 +176,7 @@ def _new_room(field: Field) -> Room:
     return Room(replace(double, velocity=latest.velocity), single, best, aside)
 
 
-def _untouched(shapes: list[Any], dtype: Any) -> list[np.ndarray]:
+def _untouched(shapes: list[Any], dtype: Any) -> list[Any]:
     """Arrays that take memory only where they are written: NumPy's would take huge pages."""
     # An odd number of cache lines each, so that their fronts fall into different sets of the cache.
     sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape in shapes]

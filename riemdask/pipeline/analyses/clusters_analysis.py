@@ -23,7 +23,6 @@ from riemdask.pipeline.report.chapter import (
     Check,
     Subject,
     Table,
-    at_hand,
     fixed,
     number,
     picture,
@@ -34,6 +33,7 @@ from riemdask.statistics import GeodesicKMeans, GeodesicNeighbors
 from riemdask.statistics.karcher import spread_rows
 from riemdask.statistics.kmeans import MOST_CLUSTERS, clearest_count
 from riemdask.statistics.neighbors import MOST_VALUES
+from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.wording import counted
 

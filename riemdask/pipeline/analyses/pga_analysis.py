@@ -22,7 +22,6 @@ from riemdask.pipeline.report.chapter import (
     Picture,
     Subject,
     Table,
-    at_hand,
     is_image,
     number,
     picture,
@@ -31,6 +30,7 @@ from riemdask.pipeline.report.fields import are_times, field_pictures, time_pict
 from riemdask.pipeline.sections import Count, Section
 from riemdask.plot._drawing import RED
 from riemdask.statistics import PGA, Tangents, TangentSpace
+from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import MODEL
 from riemdask.wording import counted

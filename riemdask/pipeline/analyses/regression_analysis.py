@@ -24,7 +24,6 @@ from riemdask.pipeline.report.chapter import (
     Picture,
     Subject,
     Table,
-    at_hand,
     fixed,
     held_out_rows,
     number,
@@ -33,6 +32,7 @@ from riemdask.pipeline.report.chapter import (
 from riemdask.pipeline.sections import Count, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.statistics import TangentRegressor
+from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import REGRESSOR
 from riemdask.storage.readers.choice import canonical

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import dask.array as da
 import matplotlib.style
@@ -18,11 +18,9 @@ from riemdask.storage.lazy import per_chunk
 from riemdask.wording import counted
 
 Level = Literal["failed", "caution", "passed", "note"]
-_Rows = TypeVar("_Rows", xr.Dataset, xr.DataArray)
 
 # Fewer held-out rows than this deserve a caution.
 FEW_ROWS = 30
-_BYTES_HELD = 32 * 2**20
 _STYLE = {
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     "svg.fonttype": "none",
@@ -120,11 +118,6 @@ def picture(
         figure.savefig(image, format="svg", dpi=150, bbox_inches=crop, metadata=metadata)
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     return Picture(source, caption, wide)
-
-
-def at_hand(rows: _Rows) -> _Rows:
-    """Few rows are read here, once: on a cluster each chunk, however small, costs several tasks."""
-    return rows.compute(scheduler="threads") if rows.nbytes <= _BYTES_HELD else rows
 
 
 def held_out_rows(columns: xr.Dataset) -> xr.Dataset:

@@ -15,7 +15,6 @@ from riemdask.pipeline.report.chapter import (
     Check,
     Picture,
     Subject,
-    at_hand,
     error_interval,
     held_out_rows,
     picture,
@@ -23,6 +22,7 @@ from riemdask.pipeline.report.chapter import (
 from riemdask.plot._drawing import class_name
 from riemdask.plot.class_regions import View
 from riemdask.plot.confusion import draw_counts
+from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import CLASSIFIER
 from riemdask.wording import counted, listed, quoted

@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from riemdask.chunked import Layout
-from riemdask.pipeline.report.chapter import Picture, at_hand, picture
+from riemdask.pipeline.report.chapter import Picture, picture
 from riemdask.plot._drawing import BLUE, MUTED, colour_bar, literal, remark
+from riemdask.storage.lazy import at_hand
 
 _MOST_SHOWN = 4
 _MOST_TIMES = 20_000

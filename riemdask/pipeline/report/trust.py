@@ -10,10 +10,10 @@ from riemdask.pipeline.report.chapter import (
     Level,
     Picture,
     Subject,
-    at_hand,
     number,
     picture,
 )
+from riemdask.storage.lazy import at_hand
 from riemdask.wording import counted, named
 
 _ORDER: tuple[Level, ...] = ("failed", "caution", "passed", "note")
