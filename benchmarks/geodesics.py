@@ -1,9 +1,10 @@
 """The Log's speed on one thread, each figure beside its baseline in the same run.
 
-python -m benchmarks.geodesics FOLDER [--peers PYTHON] [--figure FILE]
+python -m benchmarks.geodesics FOLDER [--peers PYTHON] [--figure FILE] [--runs 3]
 
 FOLDER holds mnist164.npz and digits50.npz, which `benchmarks.references` makes. PYTHON is the
-interpreter of an environment with geomstats and stochman.
+interpreter of an environment with geomstats and stochman. On a processor with AVX-512, run it again
+with NUMBA_CPU_NAME=haswell and NUMBA_CPU_FEATURES=+avx2,+fma for the kernel that most laptops get.
 """
 
 import argparse
@@ -18,13 +19,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from scipy.linalg import expm
 from threadpoolctl import threadpool_limits
 
 import riemdask as rd
 from benchmarks.shooting import Shooter
 
-BASELINE_POINTS, BASELINE_NODES = 8, 11
+BASELINE_POINTS, BASELINE_NODES = 32, 11
 FIRST_LOG = """
 import time; start = time.perf_counter()
 import riemdask as rd
@@ -98,17 +100,29 @@ def full_against_diagonal(case: Case) -> None:
     """Each tensor is also turned its own way, so that no basis makes them all diagonal."""
     rng, size = np.random.default_rng(0), case.metric.n_features
     diagonal = timed(lambda: case.metric.log(case.points, case.base))[0]
-    for label, angle in (("turned together", 0.0), ("turned apart", 0.3)):
+    for label, angle, form in (
+        ("with common axes", 0.0, "full"),
+        ("turned apart", 0.3, "full"),
+        ("turned apart, at rank 8", 0.3, "low-rank"),
+    ):
         common = np.linalg.qr(rng.normal(size=(size, size)))[0]
         noise = rng.normal(size=(len(case.metric.tensors), size, size)) / np.sqrt(2 * size)
         turns = expm(angle * (noise - noise.transpose(0, 2, 1))) @ common
         tensors = turns.transpose(0, 2, 1) * case.metric.tensors[:, None] @ turns
-        metric = rd.BlendedMetric(case.metric.centers @ common, tensors, rho=case.metric.rho)
+        centers = case.metric.centers @ common
+        metric = rd.BlendedMetric(centers, tensors, rho=case.metric.rho, form=form)
         turned = Case(metric, case.base @ common, case.points @ common, case.logs @ common)
         seconds, errors = turned.timed()
         checked = "" if angle else f", worst error {errors.max():.1e}"
         ratio = seconds * len(case.points) / diagonal
-        print(f"full tensors, {label}: {1e6 * seconds:.0f} µs, {ratio:.1f} × diagonal{checked}")
+        print(f"tensors {label}: {1e6 * seconds:.0f} µs, {ratio:.1f} × diagonal{checked}")
+
+
+def transport(case: Case) -> None:
+    """Each row along a geodesic of its own."""
+    carry, log = case.metric.parallel_transport, case.timed()[0]
+    seconds = timed(lambda: carry(case.logs[::-1], case.base, case.points))[0] / len(case.points)
+    print(f"parallel transport: {1e6 * seconds:.0f} µs, {seconds / log:.1f} × a Log")
 
 
 def growth() -> None:
@@ -127,18 +141,6 @@ def growth() -> None:
         print(
             f"{size:4} {count:4} {1e6 * each:8.0f} {steps:12.1f} {1e9 * each / size / count:11.0f}"
         )
-
-
-def share_of_dgemm(case: Case) -> None:
-    """A lower bound: only the energy's products count, and most evaluations as one element."""
-    square = np.ones((1500, 1500))
-    peak = 2 * len(square) ** 3 / timed(lambda: square @ square)[0]
-    seconds, solved = timed(lambda: case.metric.solve(case.points, case.base))
-    count, size = case.metric.tensors.shape
-    # The finer mesh has at least two elements, and is evaluated at least once.
-    flops = (int(solved["n_iter"].sum()) + len(case.points)) * 2 * 8 * size * (6 * count + 16)
-    rate = flops / seconds
-    print(f"at least {rate / 1e9:.1f} GFLOP/s: {rate / peak:.0%} of DGEMM's {peak / 1e9:.1f}")
 
 
 def start_up() -> None:
@@ -182,19 +184,26 @@ def plot(runs: list[tuple[str, str, float, Any]], path: str) -> None:
     figure.savefig(path, dpi=130)
 
 
+def has_avx512() -> bool:
+    return "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features().flatten())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path)
     parser.add_argument("--peers")
     parser.add_argument("--figure")
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     threadpool_limits(1)
     mnist = Case.load(options.reference / "mnist164.npz", 0)
     mnist.timed()  # compiles, or loads the cache
-    against_collocation(options.reference)
+    print(f"{'AVX-512' if has_avx512() else 'no AVX-512'}; {BASELINE_POINTS} baseline points")
+    for _ in range(options.runs):
+        against_collocation(options.reference)
     full_against_diagonal(mnist)
+    transport(mnist)
     growth()
-    share_of_dgemm(mnist)
     start_up()
     if options.peers:
         against_peers(options.reference / "digits50.npz", options.peers, options.figure)

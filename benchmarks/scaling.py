@@ -165,13 +165,16 @@ def peak_memory() -> Iterator[list[int]]:
         done.set()
 
 
-def kernel_seconds(folder: Path, metric: rd.BlendedMetric) -> float:
-    """The same mean on one thread with no cluster, counting only the time inside the solver."""
+def kernel_seconds(folder: Path, metric: rd.BlendedMetric) -> tuple[float, float]:
+    """On one thread with no cluster, inside the solver alone: for the mean, and for one pass."""
+    X = rd.open_dataset(folder / "small")["X"]
     with threadpool_limits(1), dask.config.set(scheduler="synchronous"):
         rd.KarcherMean(metric).fit(rd.open_dataset(folder / "warm")["X"])
-        with timed_calls(passes, "solve_rows") as seconds:
-            rd.KarcherMean(metric).fit(rd.open_dataset(folder / "small")["X"])
-    return sum(seconds)
+        with timed_calls(passes, "solve_rows") as whole:
+            mean = rd.KarcherMean(metric).fit(X).mean_
+        with timed_calls(passes, "solve_rows") as once:
+            rd.TangentSpace(metric, base_point=mean).fit_transform(X).compute()
+    return sum(whole), sum(once)
 
 
 def task_costs(folder: Path, metric: rd.BlendedMetric) -> Costs:
@@ -209,12 +212,14 @@ def show_case(case: Case) -> None:
     )
 
 
-def show_ratios(one: Case, two: Case, large: Case, kernel: float) -> None:
-    print(f"\nThe kernel alone, for the same solves: {kernel:.1f} s")
+def show_ratios(one: Case, two: Case, large: Case, kernel: float, cold: float) -> None:
+    print(f"\nThe kernel alone, for the same solves: {kernel:.1f} s; for one pass: {cold:.1f} s")
     for name, ratio, target in (
         (f"{COPIES} times the rows: time", large.seconds / two.seconds, "at most 11"),
         (f"{COPIES} times the rows: driver's memory", large.driver_peak / two.driver_peak, "flat"),
-        ("two workers against one: speed", one.seconds / two.seconds, "at least 1.8"),
+        ("two workers against one: speed", one.seconds / two.seconds, "at least 1.85"),
+        ("the mean's solves, in cold passes", kernel / cold, "at most 2"),
+        ("one worker's mean, in cold passes", one.seconds / cold, "at most 2"),
         ("one worker against the kernel: time", one.seconds / kernel, "at most 1.15"),
         ("two workers against half the kernel", 2 * two.seconds / kernel, "at most 1.15"),
     ):
@@ -269,7 +274,7 @@ def main() -> None:
         show_case(two := in_fresh_process(run_mean, folder, "small", metric, 2))
         show_case(large := in_fresh_process(run_mean, folder, "large", metric, 2))
         costs = in_fresh_process(task_costs, folder, metric)
-    show_ratios(one, two, large, kernel)
+    show_ratios(one, two, large, *kernel)
     show_estimate(costs, large)
 
 
