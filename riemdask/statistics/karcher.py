@@ -176,11 +176,11 @@ class MeanSearch:
             if can_fail and not flagging and not np.array_equal(self._tame(point), point):
                 # Wild rows drag the centroid off: fail from among the rest, at the row to blame.
                 yield from self.measure(self._centroid(tamed=True), max(LOOSEST_TOL, tol))
-            if self.shift is not None and not is_flat(self.metric):
-                point = point + self.shift
-            elif self._can_rehearse:
+            centroid, warm = point, self.shift is not None and not is_flat(self.metric)
+            point = centroid + self.shift if warm else centroid
+            if self._can_rehearse:
                 rows = self._tame(self._sample) if flagging else self._sample
-                point = rehearsal.start(point, rows.mean(axis=0))
+                point = rehearsal.start(point, centroid - rows.mean(axis=0), warm)
         reading = yield from self.measure(point, log_tol)
         reading = replace(reading, n_solves=reading.n_solves + rehearsal.n_solves)
         return step_control.first_state(reading, tol, log_tol, self.samples.n_samples)
@@ -216,9 +216,13 @@ class MeanSearch:
         return spread_rows(self.samples, count)
 
     def _measure_sample(self, point: np.ndarray, log_tol: float) -> Reading:
+        """Its `residual_error` is what the centroids' gap leaves of the sampling error."""
         log_map = LogMap.at(self.metric, point, self.options, on_failure=self.on_failure)
         logs = log_map.logs(as_samples(self._sample), log_tol=log_tol)
-        return _reading(log_map.frame, *sum_over_chunks(logs, partial(_mean_sums, log_map.frame)))
+        summarise = partial(_pass_sums, log_map.frame, partial(_bends, log_map.frame))
+        (sums, bends), tally = sum_over_chunks(logs, summarise, logs.samples.data)
+        reading = _reading(log_map.frame, sums, tally)
+        return replace(reading, residual_error=math.sqrt(bends / (reading.variance or 1)) / sums[0])
 
     @cached_property
     def _tame(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -260,6 +264,13 @@ def _pass_sums(
     frame: Frame, extra: Callable[..., Any] | None, chunk: Chunk, *aligned: np.ndarray
 ) -> tuple[Any, Any]:
     return _mean_sums(frame, chunk), extra(chunk, *aligned) if extra else ()
+
+
+def _bends(frame: Frame, chunk: Chunk, rows: np.ndarray) -> float:
+    """The sum of the squared gaps between the solved rows' Logs and their chords."""
+    solved = chunk.weights > 0
+    chords = frame.from_logs(rows[solved] - frame.point)
+    return float(((chunk.coordinates[solved] - chords) ** 2).sum())
 
 
 def _reading(frame: Frame, sums: tuple[Any, ...], tally: Tally) -> Reading:

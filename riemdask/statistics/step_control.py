@@ -25,6 +25,7 @@ _MOST_RETREATS = 4
 # The variance's curvature is 1 in flat space. A secant far outside this range measured a jump.
 _CURVATURES = (1e-3, 1e3)
 _MOST_REHEARSALS = 6
+_WITHIN_NOISE = 1.3
 
 
 def first_state(reading: Reading, tol: float, log_tol: float, n_samples: int) -> MeanState:
@@ -198,15 +199,22 @@ class Rehearsal:
     log_tol: float
     n_solves: int = 0
 
-    def start(self, centroid: np.ndarray, sample_centroid: np.ndarray) -> np.ndarray:
-        """A first guess at the mean. The centroids' gap stands in for the sampling error."""
+    def start(self, point: np.ndarray, gap: np.ndarray, warm: bool) -> np.ndarray:
+        """A first guess at the mean. The centroids' `gap` stands in for the sampling error.
+
+        A `warm` point is a guess already, and takes one step if the sample can tell it is off.
+        """
         try:
-            sampled = self._measure(centroid)
-            guess = replace(sampled, mean_log=sampled.mean_log + centroid - sample_centroid)
-            return self._exp(self._improve(guess, sampled, guess.mean_log), centroid)
+            sampled = self._measure(point)
+            guess = replace(sampled, mean_log=sampled.mean_log + gap)
+            if not warm:
+                return self._exp(self._improve(guess, sampled, guess.mean_log), point)
+            off = np.linalg.norm(Frame.at(self.metric, point).from_logs(guess.mean_log))
+            noise = sampled.residual_error * math.sqrt(sampled.variance)
+            return point if off <= _WITHIN_NOISE * noise else self._exp(guess.mean_log, point)
         except SolverError:
             # The full pass meets the same row, and names it.
-            return centroid
+            return point
 
     def improve(self, whole: Reading, step: np.ndarray) -> np.ndarray:
         """A better step than `step` from the point of a full pass, or else that one."""

@@ -60,6 +60,7 @@ def test_workers_are_single_threaded_capped_measured_and_on_loopback(monkeypatch
 def test_a_killed_worker_is_replaced_and_counted_and_errors_pass_through(caplog):
     def run():
         with local() as cluster:
+            caplog.set_level("WARNING")  # Dask has silenced every handler on its own logger
             (pid,) = cluster.client.run(os.getpid).values()
             os.kill(pid, signal.SIGKILL)
             assert add_up() == 45

@@ -44,7 +44,7 @@ os.stat = stat  # it raises no audit event
 def machine(folder):
     """The environment of a process with a home and a temporary folder of its own."""
     (folder / "tmp").mkdir(parents=True)
-    # A copy of the kernels' cache saves each machine a minute.
+    # A copy of the kernels' cache saves each machine from compiling.
     if (kernels := _cache_roots()[0]).exists():
         shutil.copytree(kernels, folder / "home" / ".cache" / "riemdask")
     shared = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "NUMBA_CACHE"))}

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import riemdask as rd
-from riemdask.statistics import MeanState
+from riemdask.statistics import MeanState, storable_passes
 
 
 def true_residual(metric, X, mean):
@@ -186,3 +186,15 @@ def test_a_nan_in_lazy_input_is_found_before_any_solve(metric, X, solved):
     with pytest.raises(rd.InputError, match="NaN in row 41"):
         rd.KarcherMean(metric).fit(da.from_array(X, 10))
     assert not solved
+
+
+@pytest.mark.parametrize("error", [0, 0.02, 1])
+def test_a_shift_from_similar_rows_saves_solves_and_a_wrong_one_still_finds_the_mean(error):
+    random = np.random.default_rng(0)
+    X, centers = random.normal(size=(9000, 5)), random.normal(size=(3, 5))
+    metric = rd.BlendedMetric(centers, random.uniform(0.5, 3, (3, 5)), rho=0.3)
+    cold, warm = rd.TangentSpace(metric).fit(X), rd.TangentSpace(metric)
+    for _ in storable_passes(warm, X, shift=cold.mean_ - X.mean(axis=0) + error):
+        pass
+    np.testing.assert_allclose(warm.mean_, cold.mean_, atol=1e-5)
+    assert error == 1 or warm.history_["n_solves"].sum() < cold.history_["n_solves"].sum()
