@@ -18,7 +18,7 @@ from riemdask.geometry.solver import SolveOptions
 from riemdask.statistics import step_control
 from riemdask.statistics.passes import Chunk, Frame, LogMap, Logs, Tally, sum_over_chunks
 from riemdask.statistics.state import Callback, MeanState, Reading
-from riemdask.statistics.step_control import LOOSEST_TOL, Rehearsal
+from riemdask.statistics.step_control import LOOSEST_TOL, WARM_TOL, Rehearsal
 
 # Rehearsals use at most this share of the rows, and pay from this many rows on.
 _SAMPLE_SHARE = 1 / 16
@@ -178,6 +178,8 @@ class MeanSearch:
                 yield from self.measure(self._centroid(tamed=True), max(LOOSEST_TOL, tol))
             centroid, warm = point, self.shift is not None and not is_flat(self.metric)
             point = centroid + self.shift if warm else centroid
+            if warm:  # it may be so near that a looser pass would see only its own error
+                log_tol = max(WARM_TOL, tol)
             if self._can_rehearse:
                 rows = self._tame(self._sample) if flagging else self._sample
                 point = rehearsal.start(point, centroid - rows.mean(axis=0), warm)

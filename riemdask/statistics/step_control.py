@@ -13,7 +13,7 @@ from riemdask.geometry.solver import exp_rows
 from riemdask.statistics.passes import Frame
 from riemdask.statistics.state import MeanState, Reading
 
-LOOSEST_TOL = 1e-3
+LOOSEST_TOL, WARM_TOL = 1e-3, 1e-5
 _TIGHTEST_TOL = 1e-12
 _MOST_TIGHTENING = 100
 _MEMORY = 8
