@@ -8,7 +8,6 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from scipy.stats.qmc import Halton
 
 from riemdask.geometry.solver import as_rows
 from riemdask.geometry.tensors import times
@@ -90,6 +89,8 @@ def _fill_box(
     field: Field, centers: np.ndarray, back: np.ndarray, most: int
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """The whitened centers with points around them, and their edges: more for a sharper metric."""
+    from scipy.stats.qmc import Halton  # slow to import, and only few dimensions need it
+
     size, margin = (
         centers.shape[1],
         _MARGIN * np.ptp(centers, axis=0).max() * (1 + 2 / len(centers)),
