@@ -98,7 +98,7 @@ def test_tensors_that_only_nearly_share_their_axes_are_solved_in_full():
 
 
 def test_full_tensors_are_approximated_and_recovered_where_they_can_be():
-    factors = np.random.default_rng(3).normal(size=(10, SIZE, 2)) / 2
+    factors = ROOT @ np.random.default_rng(3).normal(size=(10, SIZE, 2)) / 3
     exact, centers = ROOT @ ROOT.T + factors @ factors.mT, np.zeros((10, SIZE))
     errors = [
         np.abs(rd.BlendedMetric(centers, exact, form="low-rank", rank=rank).tensors - exact).max()
