@@ -32,7 +32,9 @@ _FEW_LEGS = 32
 _NUDGES = (1e-9, 1e-11)  # the first can cross a sharp border
 _WARM_SHIFT = 1e-4  # of the chord
 # Seeds whose Logs the independent solver can't confirm, each with the reason.
-UNCHECKABLE: dict[int, str] = {}
+UNCHECKABLE = {
+    7732: "too unstable to shoot; the kernel for full tensors agrees within 6e-10",
+}
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class Compute:
 
 def _compile_solver() -> None:
     """Every blended metric has the same kernels."""
-    logging.disable()  # the driver says that kernels are being compiled, if it has to wait
+    logging.disable()  # the driver gives the notice, with its own kernels
     metric = BlendedMetric([[0.0], [1.0]], [[1.0], [2.0]])
     metric.exp(metric.log([1.0], [0.0]), [0.0])
 

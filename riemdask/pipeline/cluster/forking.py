@@ -27,13 +27,14 @@ def workers_warming() -> Iterator[None]:
     if sys.platform != "linux" or _server._forkserver_pid or len(os.sched_getaffinity(0)) < 2:
         yield
         return
-    before = dict(os.environ)
+    before = {name: os.environ[name] for name in WORKER_ENVIRONMENT if name in os.environ}
     os.environ.update(WORKER_ENVIRONMENT)
     forkserver.set_forkserver_preload([_PRELOAD])
     # Its socket needs a temporary folder with a short path; without one, workers are spawned.
     with suppress(OSError), interrupts_held():
         forkserver.ensure_running()
-    os.environ.clear()
+    for name in WORKER_ENVIRONMENT:
+        del os.environ[name]
     os.environ.update(before)
     try:
         yield
