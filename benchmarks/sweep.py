@@ -33,7 +33,7 @@ _NUDGES = (1e-9, 1e-11)  # the first can cross a sharp border
 _WARM_SHIFT = 1e-4  # of the chord
 # Seeds whose Logs the independent solver can't confirm, each with the reason.
 UNCHECKABLE = {
-    7732: "too unstable to shoot; the kernel for full tensors agrees within 6e-10",
+    17218: "too unstable to shoot in 116 features; in the nine that it spans, within 2e-10",
 }
 
 
