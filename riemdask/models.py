@@ -18,9 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from riemdask._version import __version__
 from riemdask.chunked import Layout
+from riemdask.chunked.hashing import NO_KEYS
 from riemdask.correlation import PrincipalManifold
 from riemdask.errors import InputError, StoreError
-from riemdask.geometry import BlendedMetric, FunctionMetric
+from riemdask.geometry import BlendedMetric, FunctionMetric, euclidean_metric
 from riemdask.learning import (
     Deskewer,
     LocalCovariance,
@@ -44,6 +45,8 @@ from riemdask.storage.location import Location
 from riemdask.storage.stores import open_store, write_store
 
 _KIND = "model"
+# Format 2 has the keys of the rows whose labels a metric or an estimator has seen.
+_FORMAT = 2
 # The keys are the stored format: they stay, even if a class is renamed.
 ESTIMATORS: dict[str, Any] = {
     "Deskewer": Deskewer,
@@ -88,7 +91,7 @@ def save(model: Any, path: str | os.PathLike[str] | Location) -> None:
         _require_fitted(model)
     writer = _Writer()
     description = writer.encode(model, "model")
-    attrs = {"model": description, "riemdask_version": __version__}
+    attrs = {"model": description, "model_format": _FORMAT, "riemdask_version": __version__}
     write_store(xr.Dataset(writer.variables, attrs=attrs), path, kind=_KIND)
 
 
@@ -103,6 +106,13 @@ def load(path: str | os.PathLike[str] | Location) -> Any:
     array([1.])
     """
     store = open_store(path, kind=_KIND, lazy=False)
+    where = path.url if isinstance(path, Location) else path
+    if (found := store.attrs.get("model_format", 1)) not in range(1, _FORMAT + 1):
+        raise StoreError(
+            f"The model in {path} has format {found}, and this release reads up to {_FORMAT}. "
+            "Upgrade riemdask.",
+            where,
+        )
     try:
         return _decode(store.attrs["model"], store)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -110,7 +120,7 @@ def load(path: str | os.PathLike[str] | Location) -> Any:
         raise StoreError(
             f"The model in {path} can't be rebuilt ({type(error).__name__}: {error}). It was saved "
             f"by riemdask {version}, and this is {__version__}.",
-            path.url if isinstance(path, Location) else path,
+            where,
         ) from None
 
 
@@ -162,7 +172,7 @@ class _Writer:
                     "Keep mean_ instead, and pass it as base_point beside the rebuilt metric."
                 )
         if type(value) is BlendedMetric:
-            return self._record("BlendedMetric", value._arguments, where)
+            return self._record("BlendedMetric", _metric_fields(value), where)
         if type(value) is Pipeline:
             return self._record("Pipeline", {"steps": value.steps}, where)
         if type(value) in _STORED_NAMES:
@@ -194,7 +204,7 @@ class _Writer:
         if id(array) in self._seen:
             return self._seen[id(array)][1]
         described: dict[str, Any] = {"type": "array", "dtype": array.dtype.str}
-        if array.dtype.kind in "biufmM":
+        if array.dtype.kind in "biufmM" and array.size:
             # Times as their ticks, which no calendar convention can alter.
             numbers = array.astype(np.int64) if array.dtype.kind in "mM" else array
             dims = [f"{where}_{axis}" for axis in range(array.ndim)]
@@ -238,7 +248,8 @@ def _decode(value: Any, store: xr.Dataset) -> Any:
         case "layout":
             return Layout(**fields)
         case "BlendedMetric":
-            return BlendedMetric(**fields)
+            seen = fields.pop("seen_rows", None)
+            return BlendedMetric(**fields)._having_seen(seen)
         case "Pipeline":
             return Pipeline(fields["steps"])
     raise ValueError(f"{kind!r} is not a type that this release loads")
@@ -251,9 +262,29 @@ def _decode_estimator(value: dict[str, Any], store: xr.Dataset) -> Any:
         if not _is_fitted_name(name):
             raise ValueError(f"{name!r} is not a fitted attribute")
         setattr(estimator, name, _decode(item, store))
+    if "model_format" not in store.attrs:
+        _migrate_from_format_1(estimator)
     if value["output"] is not None:
         estimator.set_output(transform=value["output"])
     return estimator
+
+
+def _migrate_from_format_1(estimator: Any) -> None:
+    """It recorded no rows: None says so, except where no label can have been used."""
+    if isinstance(estimator, TangentClassifier | TangentRegressor):
+        estimator.seen_rows_ = None
+    learner = getattr(estimator, "metric", estimator)
+    is_blind = isinstance(learner, LocalCovariance | LocalDensity)
+    if hasattr(estimator, "metric_") and (is_blind or _is_euclidean(estimator.metric_)):
+        estimator.metric_ = estimator.metric_._having_seen(NO_KEYS)
+
+
+def _is_euclidean(metric: BlendedMetric) -> bool:
+    return metric == euclidean_metric(metric.n_features)
+
+
+def _metric_fields(metric: BlendedMetric) -> dict[str, Any]:
+    return metric._arguments | {"seen_rows": metric._seen_rows}
 
 
 def _attributes(owner: Any, names: Any) -> dict[str, Any]:

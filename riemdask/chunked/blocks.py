@@ -73,6 +73,25 @@ def take_columns(array: da.Array, columns: Any) -> da.Array:
     return map_blocks(take, [array], name="take-columns", width=len(columns), dtype=array.dtype)
 
 
+def take_rows(array: da.Array, keep: np.ndarray) -> da.Array:
+    """`array[keep]` for a mask in memory, inside each chunk. Chunks that lose every row go."""
+    if keep.all():
+        return array
+    sizes = array.chunks[0]
+    before = np.concatenate([[0], np.cumsum(keep)])
+    kept = tuple(np.diff(before[np.cumsum((0, *sizes))]).tolist())
+    mask = da.from_array(keep, (sizes,), name=False)
+    axes = tuple(range(array.ndim))
+    picked = da.blockwise(
+        partial(np.compress, axis=0),
+        axes,
+        *(mask, (0,), array, axes),
+        adjust_chunks={0: kept},
+        meta=da.utils.meta_from_array(array),
+    )
+    return picked.blocks[np.flatnonzero(kept)] if 0 in kept else picked
+
+
 def reduce_blocks(
     function: Callable[..., Any],
     combine: Callable[[Any, Any], Any],

@@ -14,7 +14,13 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from riemdask.chunked.blocks import add_parts, default_chunk_rows, map_blocks, reduce_blocks
+from riemdask.chunked.blocks import (
+    add_parts,
+    default_chunk_rows,
+    map_blocks,
+    reduce_blocks,
+    take_rows,
+)
 from riemdask.chunked.containers import (
     as_pandas,
     dense_chunks,
@@ -75,6 +81,12 @@ class Samples:
     def with_data(self, data: da.Array, layout: Layout | None = None) -> "Samples":
         """The same rows, holding other columns."""
         return replace(self, data=data, layout=layout or self.layout)
+
+    def where(self, keep: np.ndarray) -> "Samples":
+        """The rows at which `keep` (n,) is true."""
+        index = None if self.index is None else self.index[keep]
+        coords = {name: values[keep] for name, values in self.row_coords.items()}
+        return replace(self, data=take_rows(self.data, keep), index=index, row_coords=coords)
 
     def align(self, values: Any, name: str, allow_masked: bool = False) -> da.Array:
         """Values with one entry for each row (labels, weights, targets), chunked like the rows.
@@ -181,6 +193,13 @@ class Samples:
         else:
             result = pd.DataFrame(values, self.index, layout.labels if layout.coords else None)
         return result if self.library is None else from_pandas(result, self.library)
+
+    def wrap_predictions(
+        self, values: Any, layout: Layout | None = None, name: str | None = None
+    ) -> Any:
+        """`wrap`, but an array for a data frame: scikit-learn's tools index it by position."""
+        plain = replace(self, kind="array") if self.kind == "pandas" else self
+        return plain.wrap(values, layout, name)
 
     def wrap_points(self, values: Any, layout: Layout, name: str | None = None) -> Any:
         """`wrap` for results that are in the data's own units."""

@@ -143,7 +143,7 @@ class BlendedMetric(Metric):
         A background's weight comes last, as one more.
         """
         layout = Layout.along("center", range(len(self._logits.centers)))
-        return self._pointwise(self._weights, X, sample_dim, "weights", lambda _: layout)
+        return self._pointwise(self._bare._weights, X, sample_dim, "weights", lambda _: layout)
 
     def _weights(self, points: np.ndarray) -> np.ndarray:
         rule = self._logits
@@ -244,7 +244,8 @@ class BlendedMetric(Metric):
         return self._digest
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = (*self._arguments, "background", "background_logit", "form", "rank", "_digest")
+        names = (*self._arguments, "background", "background_logit", "form", "rank")
+        names += ("_digest", "_seen_rows")
         return _restore, ({name: getattr(self, name) for name in names},)
 
     def __repr__(self) -> str:

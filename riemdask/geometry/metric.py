@@ -11,6 +11,7 @@ import xarray as xr
 
 from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Layout
+from riemdask.chunked.hashing import NO_KEYS
 from riemdask.errors import InputError, Status
 from riemdask.geometry.operands import operands, pairwise_distances
 from riemdask.geometry.solver import (
@@ -44,9 +45,12 @@ class Metric(Space):
         The dimension of an xarray input that holds the samples; by default the first.
     """
 
+    # The keys of the rows whose labels shaped it. None if it was saved before they were recorded.
+    _seen_rows: np.ndarray | None = NO_KEYS
+
     def metric_matrix(self, X: Any, *, sample_dim: str | None = None) -> Any:
         """M(x) at each point: (n, D, D), or (D, D) for one point."""
-        return self._pointwise(self._matrices, X, sample_dim, "metric_matrix", _square_layout)
+        return self._pointwise(self._bare._matrices, X, sample_dim, "metric_matrix", _square_layout)
 
     def solve(
         self,
@@ -68,7 +72,9 @@ class Metric(Space):
         """
         given = operands(X, self.n_features, sample_dim, base_point=base_point)
         size, samples = self.n_features, given.samples
-        table = given.map(partial(_solve_block, self, SolveOptions(tol, search)), "solve", size + 4)
+        table = given.map(
+            partial(_solve_block, self._bare, SolveOptions(tol, search)), "solve", size + 4
+        )
         if not samples.lazy:
             (table,) = samples.compute(table)
         status = table[:, size + 3].astype(np.int8)
@@ -99,7 +105,9 @@ class Metric(Space):
     ) -> Any:
         """The initial velocity of the geodesic that runs from `base_point` to each point."""
         given = operands(X, self.n_features, sample_dim, base_point=base_point)
-        block = partial(_part_block, "log", self, SolveOptions(tol, search), _policy(on_failure))
+        block = partial(
+            _part_block, "log", self._bare, SolveOptions(tol, search), _policy(on_failure)
+        )
         return given.wrap(given.map(block, "log", self.n_features), given.samples.layout, "log")
 
     def dist(
@@ -115,7 +123,7 @@ class Metric(Space):
         """The geodesic distance from `base_point` to each point: (n,), or a number."""
         given = operands(X, self.n_features, sample_dim, base_point=base_point)
         options = SolveOptions(tol, search)
-        block = partial(_part_block, "distance", self, options, _policy(on_failure))
+        block = partial(_part_block, "distance", self._bare, options, _policy(on_failure))
         return given.wrap(given.map(block, "dist", None), None, "distance")
 
     def pairwise_dist(
@@ -134,7 +142,9 @@ class Metric(Space):
         """
         left = operands(X, self.n_features, sample_dim).samples
         right = left if Y is None else operands(Y, self.n_features, sample_dim, "Y").samples
-        return pairwise_distances(self, left, right, SolveOptions(tol, search), _policy(on_failure))
+        return pairwise_distances(
+            self._bare, left, right, SolveOptions(tol, search), _policy(on_failure)
+        )
 
     def exp(
         self,
@@ -148,7 +158,7 @@ class Metric(Space):
         """Where the geodesic from `base_point` with initial velocity v is after unit time."""
         options = SolveOptions(tol)
         given = operands(v, self.n_features, sample_dim, "v", base_point=base_point)
-        block = partial(exp_rows, self, tol=options.tol, on_failure=_policy(on_failure))
+        block = partial(exp_rows, self._bare, tol=options.tol, on_failure=_policy(on_failure))
         return given.wrap(given.map(block, "exp", self.n_features), given.samples.layout, "exp")
 
     def geodesic(
@@ -178,7 +188,7 @@ class Metric(Space):
         """Carry tangent vectors along the geodesic from `base_point` to `end_point`."""
         ends = {"base_point": base_point, "end_point": end_point}
         given = operands(v, self.n_features, sample_dim, "v", **ends)
-        block = partial(transport_rows, metric=self, options=SolveOptions(tol, search))
+        block = partial(transport_rows, metric=self._bare, options=SolveOptions(tol, search))
         carried = given.map(block, "transport", self.n_features)
         return given.wrap(carried, given.samples.layout, "transported")
 
@@ -196,6 +206,18 @@ class Metric(Space):
             given = replace(given, samples=replace(given.samples, kind="xarray"))
         values = given.samples.map(partial(_flat, function), name=name, width=layout.size)
         return given.wrap(values, layout, name)
+
+    def _having_seen(self, keys: np.ndarray | None) -> Self:
+        """An equal metric that was learned from the rows with these keys."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _seen_rows=keys)
+        return twin
+
+    @property
+    def _bare(self) -> Self:
+        """For tasks, which would each carry a key for every training row."""
+        has_keys = self._seen_rows is not None and len(self._seen_rows)
+        return self._having_seen(NO_KEYS) if has_keys else self
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A {type(self).__name__} is immutable: make a new one.")

@@ -25,6 +25,7 @@ from riemdask.learning.blending import (
     require_rho,
     shrink,
 )
+from riemdask.learning.weighted import Counted
 
 _RESTARTS = 3
 
@@ -84,22 +85,21 @@ class LocalCovariance(ChunkedEstimator):
     random_state: Any = 0
     sample_dim: str | None = None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn `metric_` from X, shape (n, ...). `y` is ignored."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn `metric_` from X (n, ...), with relative weights (n,). `y` is ignored."""
         self._check_arguments()
         samples = self._fit_samples(X)
-        self.n_samples_used_ = min(self.max_samples, samples.n_samples)
         require_clustering_size(self, samples.n_samples, samples.n_features)
+        counted = Counted.of(samples, sample_weight)
+        self.n_samples_used_ = min(self.max_samples, counted.samples.n_samples)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        rows = np.random.default_rng(seed).choice(samples.n_samples, self.n_samples_used_, False)
-        (points,) = samples.take(rows)
+        points, weights = counted.draw(self.n_samples_used_, seed)
         with one_thread():
             scale = np.where(self.standardize, column_scale(points), 1.0)
             scaled = (points - points[0]) / scale
-            cells = cluster(scaled, self.n_centers, seed, warn=True)
-            centers = np.stack([points[cell].mean(axis=0) for cell in cells])
-            full = self.form != "diagonal"
-            tensors, _ = inverse_covariances([scaled[cell] for cell in cells], full, self.shrinkage)
+            cells = Cells.of(scaled, weights, self.n_centers, seed, warn=True)
+            centers = cells.means(points)
+            tensors, _ = cells.inverse_covariances(scaled, self.form != "diagonal", self.shrinkage)
             metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
             self.metric_ = blend(metric, self.rho, points)
         return self
@@ -113,31 +113,53 @@ class LocalCovariance(ChunkedEstimator):
         require_count("max_samples", self.max_samples, least=self.n_centers)
 
 
-def cluster(points: np.ndarray, n_centers: int, seed: int, warn: bool) -> list[np.ndarray]:
-    """The rows of each k-means cluster."""
-    count = min(n_centers, len(np.unique(points, axis=0)))
-    if warn and count < n_centers:
-        warnings.warn(
-            f"X has only {count} distinct row(s), so there are that many centres, "
-            f"not n_centers={n_centers}.",
-            RiemdaskWarning,
-            stacklevel=3,
-        )
-    labels = KMeans(count, n_init=_RESTARTS, random_state=seed).fit(points).labels_
-    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The rows of each k-means cluster, and the weights (n,) of all rows."""
 
+    members: list[np.ndarray]
+    weights: np.ndarray
 
-def inverse_covariances(
-    cells: list[np.ndarray], full: bool, shrinkage: float
-) -> tuple[np.ndarray, float]:
-    """Each cluster's tensor, and the mean variance within clusters that they are shrunk to."""
-    n_features = cells[0].shape[1]
-    offsets = [cell - cell[0] - (cell - cell[0]).mean(axis=0) for cell in cells]
-    # Clusters of single points have no spread of their own, so that of the whole stands in.
-    variance = np.mean(np.vstack(offsets) ** 2) or np.vstack(cells).var(axis=0).mean() or 1.0
-    covariances = np.stack([x.T @ x / len(x) if full else x.var(axis=0) for x in offsets])
-    shrunk = shrink(covariances, np.full(n_features, variance), shrinkage)
-    return np.linalg.inv(shrunk) if full else 1 / shrunk, float(variance)
+    @classmethod
+    def of(
+        cls, points: np.ndarray, weights: np.ndarray | None, n_centers: int, seed: int, warn: bool
+    ) -> "Cells":
+        count = min(n_centers, len(np.unique(points, axis=0)))
+        if warn and count < n_centers:
+            warnings.warn(
+                f"X has only {count} distinct row(s), so there are that many centres, "
+                f"not n_centers={n_centers}.",
+                RiemdaskWarning,
+                stacklevel=3,
+            )
+        kmeans = KMeans(count, n_init=_RESTARTS, random_state=seed)
+        labels = kmeans.fit(points, sample_weight=weights).labels_
+        members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        return cls(members, np.ones(len(points)) if weights is None else weights)
+
+    def means(self, points: np.ndarray) -> np.ndarray:
+        return np.stack([self._mean(points[rows], rows) for rows in self.members])
+
+    def inverse_covariances(
+        self, points: np.ndarray, full: bool, shrinkage: float
+    ) -> tuple[np.ndarray, float]:
+        """Each cluster's tensor, and the mean variance within clusters that they are shrunk to."""
+        covariances, squares = [], 0.0
+        for rows in self.members:
+            offsets = points[rows] - points[rows[0]]
+            offsets -= self._mean(offsets, rows)
+            offsets *= np.sqrt(self.weights[rows, None])
+            scatter = offsets.T @ offsets if full else np.sum(offsets**2, axis=0)
+            covariances.append(scatter / self.weights[rows].sum())
+            squares += np.sum(offsets**2)
+        within = squares / (self.weights.sum() * points.shape[1])
+        # Clusters of single points have no spread of their own, so that of the whole stands in.
+        variance = within or points.var(axis=0).mean() or 1.0
+        shrunk = shrink(np.stack(covariances), np.full(points.shape[1], variance), shrinkage)
+        return np.linalg.inv(shrunk) if full else 1 / shrunk, float(variance)
+
+    def _mean(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.average(values, axis=0, weights=self.weights[rows])
 
 
 def require_clustering_size(

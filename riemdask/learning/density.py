@@ -21,12 +21,8 @@ from riemdask.learning.blending import (
     require_rho,
     with_weights,
 )
-from riemdask.learning.covariance import (
-    LocalCovariance,
-    cluster,
-    inverse_covariances,
-    require_clustering_size,
-)
+from riemdask.learning.covariance import Cells, LocalCovariance, require_clustering_size
+from riemdask.learning.weighted import Counted
 
 _MOST_AUTO_CENTERS = 150
 _ROWS_PER_DIMENSION = 6
@@ -96,31 +92,34 @@ class LocalDensity(ChunkedEstimator):
     random_state: Any = 0
     sample_dim: str | None = None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn `metric_` from X, shape (n, ...). `y` is ignored."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn `metric_` from X (n, ...), with relative weights (n,). `y` is ignored."""
         self._check_arguments()
         samples = self._fit_samples(X)
         require_clustering_size(clustering_of(self, *samples.data.shape), *samples.data.shape)
-        self.n_samples_used_ = min(self.max_samples, samples.n_samples)
+        counted = Counted.of(samples, sample_weight)
+        self.n_samples_used_ = min(self.max_samples, counted.samples.n_samples)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        rows = np.random.default_rng(seed).choice(samples.n_samples, self.n_samples_used_, False)
-        (points,) = samples.take(rows)
+        points, weights = counted.draw(self.n_samples_used_, seed)
         with one_thread():
             auto = isinstance(self.standardize, str)
             self.standardize_ = _has_unlike_units(points) if auto else bool(self.standardize)
             scale = np.where(self.standardize_, column_scale(points), 1.0)
-            points = points[~_strays((points - points[0]) / scale)]
-            metric = self._blend(points, scale, seed)
+            inside = ~_strays((points - points[0]) / scale)
+            weights = None if weights is None else weights[inside]
+            metric = self._blend(points[inside], weights, scale, seed)
         routes = metric._route_lengths(centers := metric.centers[:_MOST_AUTO_CENTERS], centers)
         self.base_point_, self.metric_ = centers[np.sum(routes**2, axis=1).argmin()].copy(), metric
         return self
 
-    def _blend(self, points: np.ndarray, scale: np.ndarray, seed: int) -> BlendedMetric:
+    def _blend(
+        self, points: np.ndarray, weights: np.ndarray | None, scale: np.ndarray, seed: int
+    ) -> BlendedMetric:
         scaled, full = (points - points[0]) / scale, self.form != "diagonal"
         count = clustering_of(self, self.n_samples_used_, len(scale)).n_centers
-        cells = cluster(scaled, count, seed, warn=self.n_centers != "auto")
-        centers = np.stack([points[cell].mean(axis=0) for cell in cells])
-        tensors, variance = inverse_covariances([scaled[c] for c in cells], full, self.shrinkage)
+        cells = Cells.of(scaled, weights, count, seed, warn=self.n_centers != "auto")
+        centers = cells.means(points)
+        tensors, variance = cells.inverse_covariances(scaled, full, self.shrinkage)
         metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
         squares = np.min([metric._squared_reach(points, r) for r in range(len(centers))], axis=0)
         usual, edge = np.maximum(np.quantile(squares, [0.5, _INSIDE]), 1.0)

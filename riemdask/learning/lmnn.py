@@ -10,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
 from riemdask.arguments import require_choice, require_count, require_share
-from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.chunked.hashing import block_keys
+from riemdask.chunked.identity import Identity, Outcome
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.geometry.tensors import DEFAULT_RANK, require_metric_size
 from riemdask.learning.axes import column_scale
@@ -31,6 +32,7 @@ from riemdask.learning.blending import (
 from riemdask.learning.classes import bin_target, class_quotas, encode_labels, sample_classes
 from riemdask.learning.impostors import nearest_rows
 from riemdask.learning.margin_fit import fit_margins
+from riemdask.learning.weighted import Counted
 
 _ROWS_TO_COMPARE_UNITS = 2000
 
@@ -115,20 +117,28 @@ class LocalLMNN(ChunkedEstimator):
     random_state: Any = 0
     sample_dim: str | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn `metric_` from X (n, ...) and labels (n,), or with `n_bins` a target (n[, T])."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn `metric_` from X (n, ...) and labels (n,), or with `n_bins` a target (n[, T]).
+
+        `sample_weight` (n,) is relative: it weighs each row's pull, push and part in its center.
+        """
         self._check_arguments()
-        samples = self._fit_samples(X)
-        codes = self._fit_classes(samples, y)
+        counted = Counted.of(self._fit_samples(X), sample_weight)
+        samples = counted.samples
+        codes, outcome = self._fit_classes(counted, y)
         require_lmnn_size(self, np.bincount(codes), samples.n_features)
         rows, bounds = sample_classes(
             codes, self.max_samples, check_random_state(self.random_state)
         )
         self._warn_of_small_classes(np.bincount(codes))
-        points, centers = _gather(samples, rows, np.zeros_like(codes) if self.shared else codes)
+        points, centers, keys = _gather(
+            counted, rows, np.zeros_like(codes) if self.shared else codes
+        )
+        weights = None if counted.weights is None else counted.weights[rows]
         with one_thread():
-            metric = in_form(centers, self._fit_tensors(points, bounds), self.form, self.rank)
-            self.metric_ = blend(metric, self.rho, points)
+            tensors = self._fit_tensors(points, bounds, weights)
+            metric = blend(in_form(centers, tensors, self.form, self.rank), self.rho, points)
+        self.metric_ = metric._having_seen(Identity(samples, keys, outcome, samples.index).keys())
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -149,25 +159,27 @@ class LocalLMNN(ChunkedEstimator):
         require_count("max_iter", self.max_iter)
         require_share("tol", self.tol, allow_zero=False)
 
-    def _fit_classes(self, samples: Samples, y: Any) -> np.ndarray:
+    def _fit_classes(self, counted: Counted, y: Any) -> tuple[np.ndarray, Outcome]:
         if y is None:
             raise InputError(
                 "LocalLMNN requires y to be passed, but the target y is None. "
                 "Without labels, use LocalCovariance."
             )
-        (values,) = samples.compute(samples.align(y, "y"))
+        values = counted.values(y)
         self.bin_edges_: np.ndarray | None = None
         if self.n_bins is None:
             self.classes_, codes = encode_labels(values)
+            outcome = Outcome.of(len(codes), labels=values)
         else:
             self.bin_edges_, codes = bin_target(values, self.n_bins)
             self.classes_ = np.arange(len(self.bin_edges_) + 1)
+            outcome = Outcome.of(len(codes), targets=values)
         if len(self.classes_) == 1:
             raise InputError(
                 f"y has only 1 class, {self.classes_.tolist()[0]!r}, and LMNN needs another to "
                 "push away. Without labels, use LocalCovariance."
             )
-        return codes
+        return codes, outcome
 
     def _warn_of_small_classes(self, counts: np.ndarray) -> None:
         small = self.classes_[counts <= self.n_neighbors].tolist()
@@ -180,7 +192,9 @@ class LocalLMNN(ChunkedEstimator):
                 stacklevel=3,
             )
 
-    def _fit_tensors(self, points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    def _fit_tensors(
+        self, points: np.ndarray, bounds: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
         scale = column_scale(points)
         if self.standardize == "auto":
             self.standardize_ = _agreement(points / scale, bounds) > _agreement(points, bounds)
@@ -195,6 +209,7 @@ class LocalLMNN(ChunkedEstimator):
             shared=self.shared,
             max_iter=self.max_iter,
             tol=self.tol,
+            weights=weights,
         )
         self.n_samples_used_, self.n_iter_ = len(points), fit.n_iter
         self.loss_ = fit.loss / len(points)
@@ -244,24 +259,29 @@ def _agreement(points: np.ndarray, bounds: np.ndarray) -> float:
     return float(np.mean(classes[nearest_rows(points[::step], 1)[:, 0]] == classes))
 
 
-def _gather(samples: Samples, rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The given rows in their order, and the mean of every class, in one pass over the chunks."""
+def _gather(counted: Counted, rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """In one pass: the given rows in their order, the mean of every class, and all rows' keys."""
+    samples = counted.samples
+    weights = np.ones(len(codes)) if counted.weights is None else counted.weights
     chosen = np.zeros(len(codes), bool)
     chosen[rows] = True
-    counts = np.bincount(codes)
-    pieces, sums = samples.reduce(
-        partial(_pick_and_sum, len(counts)),
+    totals = np.bincount(codes, weights)
+    pieces, sums, keys = samples.reduce(
+        partial(_pick_and_sum, len(totals)),
         samples.align(chosen, "sample"),
         samples.align(codes, "y"),
+        samples.align(weights, "sample_weight"),
         name="class-sample",
     )
-    return np.concatenate(pieces)[np.searchsorted(np.sort(rows), rows)], sums / counts[:, None]
+    points = np.concatenate(pieces)[np.searchsorted(np.sort(rows), rows)]
+    return points, sums / totals[:, None], np.concatenate(keys)
 
 
 def _pick_and_sum(
-    n_classes: int, block: np.ndarray, chosen: np.ndarray, codes: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray]:
+    n_classes: int, block: np.ndarray, chosen: np.ndarray, codes: np.ndarray, weights: np.ndarray
+) -> tuple[Any, ...]:
     sums = np.zeros((n_classes, block.shape[1]))
     for code in np.unique(codes):
-        sums[code] = block[codes == code].sum(axis=0)
-    return [block[chosen]], sums
+        own = codes == code
+        sums[code] = (weights[own, None] * block[own]).sum(axis=0)
+    return [block[chosen]], sums, [block_keys(block)]

@@ -67,6 +67,7 @@ def fit_margins(
     shared: bool,
     max_iter: int,
     tol: float,
+    weights: np.ndarray | None = None,
 ) -> MarginFit:
     """Learn tensors for rows (n, D) that are sorted by class, and shuffled within each class."""
     neighbors = target_neighbors(points, bounds, n_neighbors)
@@ -80,7 +81,7 @@ def fit_margins(
     pull = scatter + prior_weight(len(points)) * (len(bounds) - 1) * identity
     pull *= len(pull) / (pull * identity).sum()
     basis = power(pull, -0.5)
-    problem = Problem(times(points, basis), bounds, neighbors, times(basis, basis))
+    problem = Problem(times(points, basis), bounds, neighbors, times(basis, basis), weights)
     start = np.stack([power(pull, 0.5)] * (1 if shared else len(bounds) - 1))
     factors, loss, residual, n_iter = _descend(problem, start, max_iter, tol, len(far_rows) > 0)
 
@@ -266,7 +267,9 @@ def _probe(
     owners = np.flatnonzero(differ) // len(rivals)
 
     def loss(scale: float) -> float:
-        push = hinge(1 + scale * near, owners, scale * far, np.zeros(near.shape))[0]
+        push = hinge(
+            1 + scale * near, np.ones(len(near)), owners, scale * far, np.zeros(near.shape)
+        )[0]
         return scale * near.sum() + n / len(rivals) * push
 
     return far.mean() or 1.0, loss

@@ -49,12 +49,15 @@ class Problem:
     neighbors : ndarray, shape (n, k)
     prior : ndarray, shape (D,) or (D, D)
         The inverse of the tensor that the prior favours. Its shape gives the form.
+    weights : ndarray, shape (n,), or None
+        Of each row's pull and push, with a mean near 1.
     """
 
     points: np.ndarray
     bounds: np.ndarray
     neighbors: np.ndarray
     prior: np.ndarray
+    weights: np.ndarray | None = None
 
     def for_each_class(self, factors: np.ndarray) -> np.ndarray:
         """R factors, from R or from one that all classes share."""
@@ -64,7 +67,7 @@ class Problem:
 class Loss:
     """Pull, push and prior, which is convex in the tensors M_r::
 
-        Σ d(i, j) + weight · Σ h(1 + d(i, j) − d(i, l))
+        Σ w_i d(i, j) + weight · Σ w_i h(1 + d(i, j) − d(i, l))
         + λ Σ_r (tr(prior M_r) − log det(prior M_r) − D)
 
     j is a target neighbour of i, l is an impostor, and d(i, ·) is the squared distance in the
@@ -74,6 +77,7 @@ class Loss:
     def __init__(self, problem: Problem, impostors: list[np.ndarray], weight: float) -> None:
         self.problem, self.weight = problem, weight
         n, k = problem.neighbors.shape
+        self.row_weights = np.ones(n) if problem.weights is None else problem.weights
         self.anchors, self.distances = [], []
         for (lo, hi), pairs in zip(pairwise(problem.bounds), impostors, strict=True):
             anchors, others = np.divmod(pairs, n)
@@ -123,10 +127,12 @@ class Loss:
         near, far = self._measure(factors)
         margins, near_slopes = 1 + near, np.zeros(near.shape)
         pushes = [
-            hinge(margins, *pairs, near_slopes) for pairs in zip(self.anchors, far, strict=True)
+            hinge(margins, self.row_weights, *pairs, near_slopes)
+            for pairs in zip(self.anchors, far, strict=True)
         ]
-        value = near.sum() + self.weight * sum(total for total, _ in pushes)
-        near_slopes = 1 + self.weight * near_slopes
+        pulls = self.row_weights[:, None]
+        value = (pulls * near).sum() + self.weight * sum(total for total, _ in pushes)
+        near_slopes = pulls + self.weight * near_slopes
         return value, [
             np.concatenate([near_slopes[lo:hi].ravel(), self.weight * far_slopes])
             for (lo, hi), (_, far_slopes) in zip(pairwise(self.problem.bounds), pushes, strict=True)

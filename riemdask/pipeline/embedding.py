@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from riemdask.chunked import default_chunk_rows
-from riemdask.errors import SolverError, Status, require_few_flagged
+from riemdask.errors import Status, require_few_flagged
 from riemdask.pipeline.prepared import Mapped, Preparation
-from riemdask.pipeline.reading import Part
+from riemdask.pipeline.rows import Part, Side, naming
 from riemdask.pipeline.stages import Stage, Stages, code_version
 from riemdask.statistics import MeanState, TangentSpace, storable_passes
 from riemdask.storage.checksums import digest
@@ -58,7 +58,7 @@ def mean_stage(
         names, kept = (f"logs-{number}.zarr" for number in itertools.count()), ""
         shift = warm_shift()
         passes = storable_passes(space, data["X"], callback=checkpoint, resume=resume, shift=shift)
-        try:
+        with naming(part):
             for trial in passes:
                 with trial:
                     logs = stage.write(trial.dataset(), name := next(names))
@@ -66,8 +66,6 @@ def mean_stage(
                     if kept:
                         remove_store(stage.folder / kept)
                     kept = name
-        except SolverError as error:
-            raise part.named(error) from None
         if resume is not None and resume.converged:
             stages.solves += part.size
         stage.save(space)
@@ -98,10 +96,8 @@ def logs_stage(
 
     def build(stage: Stage) -> dict[str, Any]:
         stages.compute.compile_solver(space.metric_)
-        try:
+        with naming(part):
             logs = stage.write(_solve_new(stages, part, rows["X"], space), _LOGS)
-        except SolverError as error:
-            raise part.named(error) from None
         stages.solves += part.size - int(logs["reused"].sum())
         return _describe_logs(logs, _LOGS, space)
 
@@ -120,6 +116,7 @@ def last_centroid(stages: Stages) -> np.ndarray | None:
 
 
 def require_few_unsolved(parts: list[Mapped]) -> None:
+    parts = [mapped for mapped in parts if mapped.part.side != Side.ASIDE]
     flagged = sum(mapped.stage.facts["flagged"] for mapped in parts)
     require_few_flagged(flagged, sum(mapped.part.size for mapped in parts))
 
@@ -146,7 +143,7 @@ def _checkpointer(stages: Stages, stage: Stage) -> Callable[[MeanState], None]:
 
 def _solve_new(stages: Stages, part: Part, X: xr.DataArray, space: TangentSpace) -> xr.Dataset:
     """`space.solve(X)`, lazy. A row that stands where it stood in the last run keeps its Log."""
-    names = [part.stage_name("logs"), *([] if part.held_out else ["mean"])]
+    names = [part.stage_name("logs"), *([] if part.prefix else ["mean"])]
     solved = stages.of_last_run(*names)
     same_solver = solved is not None and solved.facts.get("solver") == _solver_fingerprint(space)
     features = stages.of_last_run(part.stage_name("features")) if same_solver else None

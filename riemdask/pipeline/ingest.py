@@ -102,7 +102,7 @@ def stage_input(paths: Paths, options: InputOptions, staging: Where) -> tuple[xr
     everything = [*files, *options.files("label"), *options.files("target")]
     origin = None
     if all(file.is_file() for file in everything):
-        settings = options.model_dump(include=set(InputOptions.model_fields))
+        settings = options.model_dump()
         origin = fingerprint_files(everything, [__version__, list(map(str, files)), settings])
         # A staged copy that is absent or damaged is simply made again.
         with contextlib.suppress(InputError):

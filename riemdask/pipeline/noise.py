@@ -1,38 +1,51 @@
-"""Whether one model's error on held-out rows differs from another's by more than sampling noise.
+"""Whether one model's loss on held-out rows differs from another's by more than sampling noise.
 
-Both are judged on the same rows, so the tests are paired. Each is two-sided, at the 5% level.
+Both are judged on the same rows, so the test is paired. It counts units, not rows: the copies of a
+row, or the rows of a subject, are right or wrong together.
 """
 
 from typing import Literal
 
 import numpy as np
-from scipy.stats import binom
 
 Outcome = Literal["lower", "level", "higher"]
 
-_TAIL = 0.025
-_RESAMPLES = 2_000
-# A bootstrap of fewer rows than this is too sure of itself.
-_FEWEST_ROWS = 20
+TAIL = 0.025
+SHUFFLES = 1_999
+# Fewer can't reach `TAIL`, even if every one agrees.
+FEWEST_UNITS = 6
+# More units are dealt into this many lots.
+LOTS = 4_096
 _ROUNDING = 1e-6
 
 
-def compare_mistakes(wins: int, losses: int) -> Outcome:
-    """McNemar's exact test, from the rows that only our model, and only the other, gets right."""
-    if binom.cdf(min(wins, losses), wins + losses, 0.5) > _TAIL:
-        return "level"
-    return "lower" if wins > losses else "higher"
+def by_lot(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The sum of the rows' values in each lot that has any."""
+    return np.bincount(np.unique(units % LOTS, return_inverse=True)[1], values)
 
 
 def compare_losses(ours: np.ndarray, theirs: np.ndarray, seed: int) -> Outcome:
-    """A bootstrap of the losses of rows, or of groups of rows.
+    """From the losses of independent lots. Two-sided, at the 5% level."""
+    gaps = ours - theirs
+    return "level" if abs(gaps.sum()) <= _ROUNDING * theirs.sum() else sign_of(gaps, seed)
+
+
+def sign_of(gaps: np.ndarray, seed: int) -> Outcome:
+    """Whether a sum lies below or above those that random signs give.
 
     Not a t-test, to which one wild prediction makes any difference look like noise.
     """
-    gaps = ours - theirs
-    if len(gaps) < _FEWEST_ROWS or abs(gaps.sum()) <= _ROUNDING * theirs.sum():
+    if np.count_nonzero(gaps) < FEWEST_UNITS:
         return "level"
-    random = np.random.default_rng(seed)
-    totals = [random.choice(gaps, len(gaps)).sum() for _ in range(_RESAMPLES)]
-    low, high = np.quantile(totals, [_TAIL, 1 - _TAIL])
-    return "lower" if high < 0 else "higher" if low > 0 else "level"
+    flipped = np.random.default_rng(seed).random((SHUFFLES, len(gaps))) < 0.5
+    # Flipping some signs leaves the sum as far out only if those gaps pulled the other way.
+    as_far = np.count_nonzero(flipped @ gaps * np.sign(gaps.sum()) <= 0)
+    if (as_far + 1) / (SHUFFLES + 1) > TAIL:
+        return "level"
+    return "lower" if gaps.sum() < 0 else "higher"
+
+
+def effective_count(units: np.ndarray) -> int:
+    """How many independent rows these are worth, if the rows of a unit are alike (Kish)."""
+    sizes = np.unique(units, return_counts=True)[1].astype(float)
+    return max(round(sizes.sum() ** 2 / (sizes @ sizes)), 1) if len(sizes) else 0

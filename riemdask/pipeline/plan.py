@@ -30,7 +30,7 @@ from riemdask.learning.lmnn import require_lmnn_size
 from riemdask.learning.tangent import require_tangent_size
 from riemdask.models import load
 from riemdask.pipeline.prepared import Preparation
-from riemdask.pipeline.reading import Rows
+from riemdask.pipeline.rows import Rows
 from riemdask.pipeline.sections import METRIC_KEYS, MetricSection, RunConfig
 from riemdask.storage.checksums import digest, fingerprint
 from riemdask.storage.location import Where

@@ -15,7 +15,7 @@ from riemdask.chunked import Layout
 from riemdask.errors import Status
 from riemdask.learning import Deskewer, Whitener
 from riemdask.models import save
-from riemdask.pipeline.reading import Part, Rows
+from riemdask.pipeline.rows import Part, Rows, Side, rows_where
 from riemdask.pipeline.sections import SolverSection
 from riemdask.pipeline.stages import Stage, Stages
 from riemdask.statistics import Tangents, TangentSpace
@@ -40,6 +40,13 @@ class Setup:
     estimators : dict
         By the names of their stores: those of the saved model, or else the unfitted ones
         of the analyses that come earlier in the list.
+    uses_labels : bool
+        Whether a label or a target shapes the metric, or may have.
+    mode : {"fit", "keep", "apply"}
+    learns : bool
+        Whether this run learns the metric.
+    warn : callable
+        Tells the user now, and in the report.
     """
 
     rows: Rows
@@ -47,6 +54,10 @@ class Setup:
     solver: SolverSection
     seed: int
     estimators: dict[str, Any]
+    uses_labels: bool
+    mode: str
+    learns: bool
+    warn: Callable[[str], None]
 
     @property
     def solving(self) -> dict[str, Any]:
@@ -149,11 +160,11 @@ class Mapped:
         """Without the flagged rows."""
         if not self.stage.facts["flagged"]:
             return self
-        kept = {"sample": np.flatnonzero(self.logs["status"].values == Status.CONVERGED)}
-        part = replace(self.part, data=self.part.data.isel(kept))
-        return replace(
-            self, part=part, features=self.features.isel(kept), logs=self.logs.isel(kept)
-        )
+        return self.where(self.logs["status"].values == Status.CONVERGED)
+
+    def where(self, keep: np.ndarray) -> "Mapped":
+        features, logs = rows_where(self.features, keep), rows_where(self.logs, keep)
+        return replace(self, part=self.part.where(keep), features=features, logs=logs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,9 +174,7 @@ class Prepared:
     Attributes
     ----------
     mapped : list of Mapped
-        The training rows, then any held-out ones.
-    held_out : list of bool
-        Whether each part counts as new to the model.
+        One for each of the rows' parts.
     fingerprint : str
         The model's.
     fitted : bool
@@ -179,7 +188,6 @@ class Prepared:
     rows: Rows
     model: Model
     mapped: list[Mapped]
-    held_out: list[bool]
     fingerprint: str
     fitted: bool
     facts: Record
@@ -189,13 +197,19 @@ class Prepared:
 
     @property
     def solved(self) -> list[Mapped]:
-        """The parts without their flagged rows, for anything that sums or compares."""
-        return [part.solved for part in self.mapped]
+        """Without the rows that are flagged or set aside, for anything that sums or compares."""
+        return [each.solved for each in self.mapped if each.part.side != Side.ASIDE]
+
+    @property
+    def sides(self) -> dict[str, Mapped]:
+        """The same, as "train" and "test", of which a run may lack either."""
+        return {"test" if each.part.held_out else "train": each for each in self.solved}
 
     @property
     def fingerprints(self) -> list[str]:
-        """Of the model and of every part's Logs: all that a score or a prediction depends on."""
-        return [self.fingerprint, *(part.stage.fingerprint for part in self.mapped)]
+        """Of the model, and of every part's Logs and side: all that a score depends on."""
+        parts = (f"{each.stage.fingerprint} {each.part.side.name}" for each in self.mapped)
+        return [self.fingerprint, *parts]
 
     @property
     def field(self) -> Layout | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -10,11 +11,13 @@ import xarray as xr
 
 from riemdask.errors import Status
 from riemdask.pipeline.analyses import Analysis, all_analyses
+from riemdask.pipeline.noise import effective_count
 from riemdask.pipeline.prepared import Mapped, Prepared
 from riemdask.pipeline.report.chapter import Subject
 from riemdask.pipeline.report.fields import are_times
 from riemdask.pipeline.report.page import render_page
 from riemdask.pipeline.reuse import Choice
+from riemdask.pipeline.rows import Side
 from riemdask.pipeline.sections import RunConfig
 from riemdask.pipeline.stages import versions
 from riemdask.storage.output import runs
@@ -114,10 +117,9 @@ def _results(data: Prepared, findings: dict[Analysis, Any]) -> xr.Dataset:
     ours = xr.Dataset({"mean": ("feature", first.mean_)}, {"feature": first.layout_.labels}, names)
     ours["distance"] = data.per_row(lambda part: part.logs["distance"].data)
     ours["error"] = data.per_row(lambda part: part.logs["error"].data)
-    sides = dict(zip(data.mapped, data.held_out, strict=True))
-    ours["held_out"] = data.per_row(
-        lambda part: da.full_like(part.logs["distance"].data, sides[part], dtype=bool)
-    )
+    ours["held_out"] = data.per_row(partial(_is_on, Side.TEST))
+    if rows.count(Side.ASIDE):
+        ours["set_aside"] = data.per_row(partial(_is_on, Side.ASIDE))
     if train.space.on_failure == "flag":
         ours["status"] = data.per_row(lambda part: part.logs["status"].data)
         ours["status"].attrs = {str(int(status)): status.advice for status in Status}
@@ -136,9 +138,8 @@ def _results(data: Prepared, findings: dict[Analysis, Any]) -> xr.Dataset:
     # A model's own names for its targets come first.
     if "target" in results and "output" not in results.coords:
         results["output"] = np.array(train.features["output"].values, object)
-    identifiers = rows.identifiers()
-    if identifiers is not None:
-        results.coords["sample"] = identifiers.to_numpy()
+    if not rows.places.are_counted:
+        results.coords["sample"] = rows.places.labels().to_numpy()
     if (
         are_times(results.indexes.get("sample"))
         and names.get("id_name", "sample") not in results.variables
@@ -147,15 +148,21 @@ def _results(data: Prepared, findings: dict[Analysis, Any]) -> xr.Dataset:
     return results
 
 
+def _is_on(side: Side, mapped: Mapped) -> da.Array:
+    return da.full_like(mapped.logs["distance"].data, mapped.part.side == side, dtype=bool)
+
+
 def _describe_input(config: RunConfig, prepared: Prepared, notes: Sequence[str]) -> Record:
-    rows, held_out, data = prepared.rows, prepared.held_out, prepared.rows.train.data
-    n_samples = sum(part.size for part in rows.parts)
-    n_test = sum(part.size for part, held in zip(rows.parts, held_out, strict=True) if held)
+    rows, data = prepared.rows, prepared.rows.train.data
+    test = prepared.sides.get("test")
     return {
         "paths": config.input.path,
-        "n_samples": n_samples,
-        "n_train": n_samples - n_test,
-        "n_test": n_test,
+        "n_samples": sum(part.size for part in rows.parts),
+        "n_train": rows.count(Side.TRAIN),
+        "n_test": rows.count(Side.TEST),
+        "n_set_aside": rows.count(Side.ASIDE),
+        "n_test_units": 0 if test is None else effective_count(test.part.units),
+        "test_is_unseen": rows.is_sure,
         "n_features": data.sizes["feature"],
         "n_prepared": prepared.model.first.n_features_in_,
         "sample_shape": list(rows.image_shape or [data.sizes["feature"]]),

@@ -1,110 +1,26 @@
-"""The input stage: fingerprint the input, and part it into fitted and held-out rows."""
+"""The input stage: fingerprint the input, and give its rows in one form."""
 
 import math
-from dataclasses import astuple, dataclass
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from riemdask.chunked import Layout, as_samples
 from riemdask.chunked.blocks import take_columns
-from riemdask.errors import InputError, SolverError
+from riemdask.errors import InputError
 from riemdask.pipeline.ingest import stage_input
+from riemdask.pipeline.rows import Part, Places, Rows
 from riemdask.pipeline.sections import InputSection, RunConfig
-from riemdask.pipeline.split import Split
 from riemdask.pipeline.stages import Stages
 from riemdask.storage.checksums import digest
-from riemdask.storage.options import InputOptions
+from riemdask.storage.location import Location
+from riemdask.storage.options import RunOptions
 from riemdask.storage.readers.choice import canonical
 from riemdask.storage.readers.paths import find_files
 from riemdask.storage.stores import is_store
-from riemdask.wording import named, quoted
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """Lazy `X` (sample, feature), and `label` (sample) and `target` (sample, output) if given.
-
-    Rows are unlabelled here: `identifiers` are those of all rows of their source. The `grid` says
-    where the features lie, if the source does.
-    """
-
-    data: xr.Dataset
-    fingerprint: str
-    held_out: bool
-    identifiers: pd.Index | None
-    split: Split | None = None
-    grid: Layout | None = None
-
-    @property
-    def size(self) -> int:
-        return self.data.sizes["sample"]
-
-    def stage_name(self, name: str) -> str:
-        return f"test-{name}" if self.held_out else name
-
-    def named(self, error: SolverError) -> SolverError:
-        """The error with its row called as in the user's file, and in the configuration's words."""
-        if error.row is None:
-            return error
-        row = error.row if self.split is None else self.split.source_row(error.row, self.held_out)
-        source = " of the held-out input" if self.held_out and self.split is None else ""
-        place = f"row {row}{source} (counting from 0)"
-        if self.identifiers is not None:
-            place = f"{quoted(str(self.identifiers[row]))}, {place},"
-        return error.naming(place, 'solver.on_failure = "flag"')
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """`sources` are the input, then any held-out file; `parts` are fitted, then held out."""
-
-    sources: list[xr.Dataset]
-    parts: list[Part]
-    split: Split | None
-    fingerprint: str
-
-    @property
-    def train(self) -> Part:
-        return self.parts[0]
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        return self.sources[0].attrs
-
-    @property
-    def notes(self) -> list[str]:
-        """What the readers left out or dropped."""
-        prefixes = zip(("", "Held-out input: "), self.sources, strict=False)
-        return [prefix + note for prefix, rows in prefixes for note in rows.attrs.get("notes", [])]
-
-    @property
-    def field(self) -> Layout | None:
-        grid = self.train.grid
-        return grid if grid is not None and grid.is_field else None
-
-    @property
-    def image_shape(self) -> tuple[int, ...] | None:
-        shape = self.attrs.get("image_shape")
-        return tuple(shape) if shape else None
-
-    def join(self, arrays: list[da.Array]) -> da.Array:
-        """One array for each part, as one array in the order of the sources' rows."""
-        if self.split is None:
-            return da.concatenate(arrays)
-        return self.split.merge(arrays[0], arrays[1], self.sources[0]["X"].data.chunks[0])
-
-    def identifiers(self) -> pd.Index | None:
-        """Of all the sources' rows; None where they are only counted."""
-        if not any("sample" in source.coords for source in self.sources):
-            return None
-        indexes = [source.get_index("sample") for source in self.sources]
-        if len({index.dtype.kind for index in indexes}) > 1:
-            indexes = [index.astype(str) for index in indexes]
-        return indexes[0].append(indexes[1:])
+from riemdask.wording import named
 
 
 def read_rows(config: RunConfig, stages: Stages) -> Rows:
@@ -114,34 +30,21 @@ def read_rows(config: RunConfig, stages: Stages) -> Rows:
         staged = _stage_sources(config, stages)
     sources, fingerprints = [source for source, _ in staged], [found for _, found in staged]
     stages.done[-1]["fingerprint"] = whole = digest(fingerprints)
-    data = _uniform(sources[0], "The input")
-    split, names = None, [source.indexes.get("sample") for source in sources]
-    grid = _grid_of(sources[0])
-    parts = [Part(data, fingerprints[0], False, names[0], grid=grid)]
-    if config.test is not None and config.test.fraction is None:
+    data, grid = _uniform(sources[0], "The input"), _grid_of(sources[0])
+    if len(sources) > 1:
         test = _uniform(sources[1], name := "The held-out input")
         test = _like(on_grid(test, _grid_of(sources[1]), grid, "the input", name), data)
-        parts.append(Part(test, fingerprints[1], True, names[1], grid=grid))
-    elif config.test is not None and config.test.fraction is not None:
-        split = Split(config.test.fraction, config.seed)
-        held = sum(split.sizes(data.chunksizes["sample"], True))
-        if not 0 < held < data.sizes["sample"]:
-            raise InputError(
-                f"test.fraction = {split.fraction:g} holds out {held} of the "
-                f"{data.sizes['sample']} rows: both sides need some."
-            )
-        parts = [
-            Part(
-                split.select(data, side),
-                digest(whole, astuple(split), side),
-                side,
-                names[0],
-                split,
-                grid,
-            )
-            for side in (False, True)
-        ]
-    rows = Rows(sources, parts, split, whole)
+        stacked = {
+            role: (values.dims, da.concatenate([values.data, test[role].data]))
+            for role, values in data.items()
+        }
+        data = xr.Dataset(stacked, data.coords)
+    places = Places.of(sources, is_named=config.input.id is not None)
+    remarks = [
+        f"{file.name} is the held-out input, and is left out of the input that takes it in."
+        for file in _test_files_in_input(config)
+    ]
+    rows = Rows(sources, [Part.of_all(data, whole, places, grid)], fingerprints, remarks)
     for note in rows.notes:
         stages.report_progress("input", note)
     return rows
@@ -198,13 +101,20 @@ def select_features(X: xr.DataArray, names: np.ndarray | None, owner: str) -> xr
 
 def _stage_sources(config: RunConfig, stages: Stages) -> list[tuple[xr.Dataset, str]]:
     """Each source, lazy, with the fingerprint of its content as it is now."""
-    sections = {"input": config.input}
+    sections, columns = {"input": config.input}, {}
+    if taken := _test_files_in_input(config):
+        others = [file for file in find_files(config.input.path) if file not in taken]
+        if not others:
+            raise InputError("test.path is the input itself, which leaves no rows to fit.")
+        sections["input"] = config.input.model_copy(update={"path": others})
+    if config.test is not None:
+        columns = config.test.model_dump(include={"by", "after"})
     if config.test is not None and config.test.path is not None:
         sections["test"] = _test_section(config)
     staged = [
         stage_input(
             section.path,
-            InputOptions(**section.model_dump(exclude={"path"}, exclude_unset=True)),
+            RunOptions(**section.model_dump(exclude={"path"}, exclude_unset=True), **columns),
             stages.store.input_copy(name),
         )
         for name, section in sections.items()
@@ -212,6 +122,14 @@ def _stage_sources(config: RunConfig, stages: Stages) -> list[tuple[xr.Dataset, 
     # These attributes reach the model. The others say where the rows came from.
     shown = ("image_shape", "target_names")
     return [(rows, digest(found, *map(rows.attrs.get, shown))) for rows, found in staged]
+
+
+def _test_files_in_input(config: RunConfig) -> list[Location]:
+    """Those that a pattern or a folder in input.path takes in."""
+    if config.test is None or config.test.path is None:
+        return []
+    held_out = {file.url for file in find_files(config.test.path)}
+    return [file for file in find_files(config.input.path) if file.url in held_out]
 
 
 def _test_section(config: RunConfig) -> InputSection:

@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from riemdask.chunked import as_samples
+from riemdask.chunked.hashing import NO_KEYS
+from riemdask.chunked.identity import joined_keys
 from riemdask.errors import InputError, StoreError
 from riemdask.learning import Deskewer, Whitener
 from riemdask.models import load
@@ -17,7 +19,8 @@ from riemdask.pipeline.analyses.classification_analysis import map_size
 from riemdask.pipeline.embedding import last_centroid
 from riemdask.pipeline.plan import Plan, make_plan
 from riemdask.pipeline.prepared import Model, Preparation, Prepared
-from riemdask.pipeline.reading import Part, Rows, on_grid, select_features
+from riemdask.pipeline.reading import on_grid, select_features
+from riemdask.pipeline.rows import Part, Rows
 from riemdask.pipeline.sections import RunConfig
 from riemdask.pipeline.stages import Stage, Stages, code_version
 from riemdask.storage.checksums import digest
@@ -30,6 +33,7 @@ from riemdask.wording import listed
 logger = logging.getLogger(__name__)
 
 _SPARE = "spare-model"
+_BLIND_KINDS = ("euclidean", "covariance", "density")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +59,32 @@ class Choice:
     notes: Sequence[str] = ()
     metric: Record | None = None
 
+    @property
+    def metric_rows(self) -> np.ndarray | None:
+        """The keys of the rows whose labels shaped an earlier metric; None if it doesn't say."""
+        metric = self.saved.first.metric_ if self.saved else getattr(self.plan, "metric", None)
+        is_blind = self.metric is not None and self.metric["kind"] in _BLIND_KINDS
+        return NO_KEYS if metric is None or is_blind else metric._seen_rows
+
+    @property
+    def seen_rows(self) -> np.ndarray | None:
+        """The same for the whole of an earlier model."""
+        estimators = self.saved.estimators.values() if self.saved else ()
+        return joined_keys(
+            self.metric_rows, *(getattr(e, "seen_rows_", NO_KEYS) for e in estimators)
+        )
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether a label or a target shapes the metric, or may have."""
+        learns = self.plan is not None and self.plan.learns_from is not None
+        return learns or self.metric_rows is None or len(self.metric_rows) > 0
+
 
 def choose_model(config: RunConfig, rows: Rows, stages: Stages) -> Choice:
     if config.model.path is not None:
         stores = _stores_at(Location.of(config.model.path))
-        note = (
-            f"The model in {config.model.path} was applied. Errors on these rows are fair "
-            "only if it was not fitted to them."
-        )
+        note = f"The model in {config.model.path} was applied."
         origin: Record = {"path": config.model.path}
         return Choice("apply", origin, saved=_load(stores), stores=stores, notes=[note])
 
@@ -70,7 +92,7 @@ def choose_model(config: RunConfig, rows: Rows, stages: Stages) -> Choice:
     origin = {
         "fitted_in_run": stages.attempt.number,
         "settings": _settings_fingerprint(config, plan.metric_fingerprint),
-        "data": rows.train.fingerprint,
+        "data": rows.fingerprints[0],
         "code": code_version(),
     }
     earlier, previous = None, stages.previous
@@ -91,8 +113,6 @@ def choose_model(config: RunConfig, rows: Rows, stages: Stages) -> Choice:
         elif config.model.on_new_data == "keep":
             note = f"The model of run {was['fitted_in_run']} was kept, and the rows only scored."
             logger.info("%s", note)
-            if rows.split is not None:
-                note += " Held-out rows are new to it as long as earlier rows kept their places."
             saved, stores = _last_model(previous, stages)
             return Choice(
                 "keep", was, saved=saved, stores=stores, notes=[note], metric=previous["metric"]
@@ -210,7 +230,7 @@ def _settings_fingerprint(config: RunConfig, saved_metric: str) -> str:
         include={
             "seed": True,
             "input": {"columns", "drop"},
-            "test": {"fraction"},
+            "test": {"fraction", "by", "after"},
             "solver": {"tol", "search"},
             **dict.fromkeys(config.fitting_sections, True),
         },

@@ -12,6 +12,7 @@ from typing import Any
 
 from sklearn.pipeline import make_pipeline
 
+from riemdask.chunked.identity import joined_keys
 from riemdask.errors import InputError
 from riemdask.learning import TangentLearner
 from riemdask.pipeline.analyses import Analysis, all_analyses
@@ -21,9 +22,11 @@ from riemdask.pipeline.exits import describe_failure
 from riemdask.pipeline.plan import describe_metric, model_fingerprint, require_fit_possible
 from riemdask.pipeline.prepared import Model, Prepared, Setup
 from riemdask.pipeline.publish import write_run
-from riemdask.pipeline.reading import Rows, read_rows, require_unchanged
-from riemdask.pipeline.reuse import Choice, choose_model, for_model, keep_spare, warm_shift
+from riemdask.pipeline.reading import read_rows, require_unchanged
+from riemdask.pipeline.reuse import Choice, choose_model, keep_spare, warm_shift
+from riemdask.pipeline.rows import Rows, by_unit
 from riemdask.pipeline.sections import RunConfig
+from riemdask.pipeline.sides import Parted, part_rows
 from riemdask.pipeline.stages import Stages, code_version
 from riemdask.statistics import TangentSpace
 from riemdask.storage.checksums import digest
@@ -73,11 +76,13 @@ def _work(config: RunConfig, output: Tenancy, started: float) -> Finished:
         stages = Stages(output, compute)
         rows = read_rows(config, stages)
         choice = choose_model(config, rows, stages)
-        analyses, estimators = _set_up(config, rows, choice)
+        parted = part_rows(config, rows, choice, stages)
+        rows = parted.rows
+        analyses, estimators = _set_up(config, rows, choice, stages)
         written = [name for each in analyses for name in each.files(config.output.export)]
         require_usable(output.folder, [*_files(config, ()), *written])
         if choice.saved is None:
-            data = _fit(config, rows, choice, analyses, estimators, stages)
+            data = _fit(config, parted, choice, analyses, estimators, stages)
         else:
             data = _apply(config, rows, choice, stages)
         if config.model.on_new_data != "refit":
@@ -100,14 +105,28 @@ def _work(config: RunConfig, output: Tenancy, started: float) -> Finished:
         return Finished(output.publish(summary), is_new=True)
 
 
-def _set_up(config: RunConfig, rows: Rows, choice: Choice) -> tuple[list[Analysis], dict[str, Any]]:
+def _set_up(
+    config: RunConfig, rows: Rows, choice: Choice, stages: Stages
+) -> tuple[list[Analysis], dict[str, Any]]:
     """The analyses that this run does, all checked, and their estimators by store."""
     given, saved = rows.train.data, choice.saved
     if saved is None:
         width, estimators = config.prepare.n_components or given.sizes["feature"], {}
     else:
         width, estimators = saved.first.n_features_in_, saved.estimators
-    setup, analyses = Setup(rows, width, config.solver, config.seed, estimators), []
+    learns = choice.plan is not None and choice.plan.learner is not None
+    setup = Setup(
+        rows,
+        width,
+        config.solver,
+        config.seed,
+        estimators,
+        choice.uses_labels,
+        choice.mode,
+        learns,
+        stages.warn,
+    )
+    analyses = []
     for kind in all_analyses():
         settings, lacking = kind.settings_in(config), kind.needs and kind.needs not in given
         if kind.needs and lacking and kind.name in config.model_fields_set:
@@ -126,13 +145,14 @@ def _set_up(config: RunConfig, rows: Rows, choice: Choice) -> tuple[list[Analysi
 
 def _fit(
     config: RunConfig,
-    rows: Rows,
+    parted: Parted,
     choice: Choice,
     analyses: list[Analysis],
     unfitted: dict[str, Any],
     stages: Stages,
 ) -> Prepared:
     """Fit the preparation, the metric, the mean and each estimator to the training rows."""
+    rows = parted.rows
     plan, train, chunk_rows = choice.plan, rows.train, config.input.chunk_rows
     assert plan is not None
     # Only now: a model that is kept merely scores rows, which may be few, or of one class.
@@ -154,8 +174,12 @@ def _fit(
     if plan.learner is not None:
         stored, data = features[0]
         y = None if plan.learns_from is None else data[plan.learns_from]
-        learner, stage = stages.fit("metric", stored, plan.learner, partial(_learn, data["X"], y))
+        learner, stage = stages.fit(
+            "metric", stored, plan.learner, partial(_learn, by_unit(data["X"], train.units), y)
+        )
         metric, metric_id = learner.metric_, stage.fingerprint
+        if y is not None:
+            metric = metric._having_seen(joined_keys(metric._seen_rows, parted.keys))
 
     # Some learners bring the point at which their metric is good.
     base = getattr(learner, "base_point_", None)
@@ -168,8 +192,8 @@ def _fit(
     space, mean = mapped[0].space, mapped[0].stage
     # Two converged means differ within the tolerance if they started apart.
     mean_id = digest(mean.fingerprint, space.mean_.tolist())
-    for part, held_out in zip(rows.parts[1:], features[1:], strict=True):
-        mapped.append(logs_stage(stages, part, held_out, space, mean_id))
+    for part, stored_rows in zip(rows.parts[1:], features[1:], strict=True):
+        mapped.append(logs_stage(stages, part, stored_rows, space, mean_id))
     require_few_unsolved(mapped)
 
     estimators, fingerprints = {}, []
@@ -179,18 +203,17 @@ def _fit(
             fitted, stage = stages.fit(analysis.name, mean_id, unfitted[analysis.store], fit)
             # So that a clone of the saved model is refitted under its metric, not a flat one.
             fitted.metric, fitted.base_point = metric, base
+            if analysis.needs:
+                fitted.seen_rows_ = parted.keys
             estimators[analysis.store] = fitted
             fingerprints.append(stage.fingerprint)
     facts = {
         "metric": describe_metric(plan.kind, space.metric_, learner),
         "mean": mean.facts.get("mean"),
     }
-    model, sides = (
-        Model(preparation, estimators, rows.field),
-        [part.held_out for part in rows.parts],
-    )
+    model = Model(preparation, estimators, rows.field)
     return Prepared(
-        rows, model, mapped, sides, digest(fingerprints), True, facts, config.seed, stages, learner
+        rows, model, mapped, digest(fingerprints), True, facts, config.seed, stages, learner
     )
 
 
@@ -213,16 +236,12 @@ def _apply(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> Pre
         estimator.on_failure = config.solver.on_failure
     mapped = []
     for part in rows.parts:
-        part = for_model(part, model, stages)
         features = features_stage(stages, part, model.preparation, fingerprint, chunk_rows)
         space = TangentSpace(first.metric_, base_point=first.mean_, **solver)
         mapped.append(logs_stage(stages, part, features, space.fit(features[1]["X"]), fingerprint))
     require_few_unsolved(mapped)
     facts = {"metric": choice.metric or describe_metric("saved", first.metric_), "mean": None}
-    # Without a [test] section, all rows count as new to a model from elsewhere.
-    all_new = choice.mode == "apply" and config.test is None
-    sides = [all_new or part.held_out for part in rows.parts]
-    return Prepared(rows, model, mapped, sides, fingerprint, False, facts, config.seed, stages)
+    return Prepared(rows, model, mapped, fingerprint, False, facts, config.seed, stages)
 
 
 def _files(config: RunConfig, roles: Collection[object]) -> list[str]:

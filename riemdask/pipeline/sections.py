@@ -18,6 +18,7 @@ OneOrMany = Annotated[list[_Item], BeforeValidator(_as_list)]
 _Paths = Annotated[OneOrMany[_Path], Field(min_length=1)]
 Count = Annotated[int, Field(ge=1)]
 _Share = Annotated[float, Field(gt=0, lt=1)]
+_USUAL_SHARE = 0.2
 
 METRIC_KEYS = {
     "lmnn": {"form", "rank", "rho", "shrinkage", "max_samples", "n_neighbors", "n_bins", "shared"},
@@ -39,17 +40,30 @@ class InputSection(InputOptions):
 
 class HeldOutSection(Section):
     fraction: _Share | None = None
+    by: _Path | Count | None = None
+    after: _Path | Count | None = None
     path: _Paths | None = None
     label: _Paths | None = None
     target: _Paths | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.fraction is None) == (self.path is None):
+        if self.path is not None and (self.by or self.after):
+            raise ValueError("by and after choose rows of the input, and don't go with path")
+        if bool(self.fraction or self.by or self.after) == bool(self.path):
             raise ValueError("give either fraction or path")
         if self.path is None and (self.label or self.target):
             raise ValueError("label and target go with path")
         return self
+
+    @property
+    def share(self) -> float:
+        return self.fraction or _USUAL_SHARE
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether chance decides which rows are held out."""
+        return self.path is None and self.after is None
 
 
 class PrepareSection(Section):

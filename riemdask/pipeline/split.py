@@ -1,106 +1,59 @@
-"""A seeded held-out share of the rows, decided row by row so that no list of them is ever held."""
+"""Which rows are held out, by what they are and never by where they stand; and the way back."""
 
-import itertools
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 
 from riemdask.chunked.blocks import map_blocks
-
-_GROUPS_PER_DRAW = 4096
-_ROWS_PER_LOOK = 2**20
+from riemdask.chunked.hashing import mixed
 
 
-@dataclass(frozen=True)
-class Split:
-    """Holds out one random row of each run of 1/fraction consecutive rows.
+def drawn(keys: np.ndarray, units: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Each unit is held out with the chance `fraction`, by a seeded hash of its least key.
 
-    So the share is exact to one row, sorted classes are split evenly, and appending rows
-    moves none of the earlier ones to the other side.
+    So sorting, adding and deleting rows moves no other row. Of a few units, each side gets one.
     """
-
-    fraction: float
-    seed: int
-
-    def held_out(self, start: int, stop: int) -> np.ndarray:
-        """Whether each of the rows from `start` up to `stop` is held out."""
-        # With a margin on each side, for the rounding of the groups' edges.
-        first = max(math.floor(start * self.fraction) - 1, 0) // _GROUPS_PER_DRAW
-        last = (math.ceil(stop * self.fraction) + 1) // _GROUPS_PER_DRAW
-        draws = [
-            np.random.default_rng([self.seed, batch]).random(_GROUPS_PER_DRAW)
-            for batch in range(first, last + 1)
-        ]
-        groups = np.arange(first * _GROUPS_PER_DRAW, (last + 1) * _GROUPS_PER_DRAW + 1)
-        edges = np.round(groups / self.fraction)
-        chosen = edges[:-1] + np.floor(np.concatenate(draws) * np.diff(edges))
-        mask = np.zeros(stop - start, bool)
-        mask[chosen[(chosen >= start) & (chosen < stop)].astype(int) - start] = True
-        return mask
-
-    def sizes(self, chunks: tuple[int, ...], held_out: bool) -> tuple[int, ...]:
-        """How many rows of each chunk are on one side."""
-        stops = np.cumsum(chunks)
-        return tuple(
-            int(np.sum(self.held_out(stop - size, stop) == held_out))
-            for size, stop in zip(chunks, stops, strict=True)
-        )
-
-    def source_row(self, row: int, held_out: bool) -> int:
-        """The place in the input of the given row of one side."""
-        for start in itertools.count(0, _ROWS_PER_LOOK):
-            found = np.flatnonzero(self.held_out(start, start + _ROWS_PER_LOOK) == held_out)
-            if row < len(found):
-                break
-            row -= len(found)
-        return start + int(found[row])
-
-    def select(self, rows: xr.Dataset, held_out: bool) -> xr.Dataset:
-        """One side of lazy variables whose first dimension is `sample`, and unlabelled."""
-        sizes = self.sizes(rows.chunksizes["sample"], held_out)
-        picked = {}
-        for name, variable in rows.data_vars.items():
-            array = variable.data
-            shape = (sizes, *array.chunks[1:])
-            side = _blockwise(partial(self._pick, held_out), [array], shape, "split")
-            picked[name] = (variable.dims, side.rechunk({0: tuple(filter(None, sizes))}))
-        return xr.Dataset(picked, rows.coords, rows.attrs)
-
-    def merge(self, train: da.Array, test: da.Array, chunks: tuple[int, ...]) -> da.Array:
-        """The two sides back in the input's order, with the given chunks of rows."""
-        sides = [
-            side.rechunk({0: self.sizes(chunks, held_out)})
-            for side, held_out in ((train, False), (test, True))
-        ]
-        rows = da.zeros(sum(chunks), chunks=(chunks,), dtype=bool)
-        return _blockwise(self._interleave, [rows, *sides], (chunks, *train.chunks[1:]), "merge")
-
-    def _pick(self, held_out: bool, block: np.ndarray, *, first_row: int) -> np.ndarray:
-        return block[self.held_out(first_row, first_row + len(block)) == held_out]
-
-    def _interleave(
-        self, rows: np.ndarray, train: np.ndarray, test: np.ndarray, *, first_row: int
-    ) -> np.ndarray:
-        mask = self.held_out(first_row, first_row + len(rows))
-        merged = np.empty((len(rows), *train.shape[1:]), train.dtype)
-        merged[~mask], merged[mask] = train, test
-        return merged
+    least = np.full(units.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(least, units, keys)
+    lots = mixed(least, seed) / 2.0**64
+    held = lots < fraction
+    if len(held) > 1 and 1 <= round(fraction * len(units)) < len(units):
+        held[lots.argmin()] = True
+        held[lots.argmax()] = False
+    return held[units]
 
 
-def _blockwise(
-    function: Callable[..., np.ndarray],
-    arrays: list[da.Array],
-    chunks: tuple[tuple[int, ...], ...],
-    name: str,
-) -> da.Array:
-    """`map_blocks` for a function that changes the number of rows."""
-    width = chunks[1][0] if len(chunks) > 1 else None
+def latest(times: np.ndarray, fraction: float) -> np.ndarray:
+    """The rows from that time on which comes nearest to leaving `fraction` of them."""
+    distinct, counts = np.unique(times, return_counts=True)
+    if len(distinct) == 1:
+        return np.zeros(len(times), bool)
+    later = len(times) - np.cumsum(counts)[:-1]
+    return times > distinct[np.abs(later - fraction * len(times)).argmin()]
+
+
+def merge(arrays: list[da.Array], owners: np.ndarray, chunks: tuple[int, ...]) -> da.Array:
+    """One array in these chunks of rows, whose row i is the next one of `arrays[owners[i]]`."""
+    if (np.diff(owners) >= 0).all():
+        return da.concatenate(arrays)
+    pieces = np.split(owners, np.cumsum(chunks)[:-1])
+    sizes = np.array([np.bincount(piece, minlength=len(arrays)) for piece in pieces]).T.tolist()
+    parts = [array.rechunk({0: tuple(own)}) for array, own in zip(arrays, sizes, strict=True)]
+    first, dtype = arrays[0], np.result_type(*arrays)
     mapped = map_blocks(
-        function, arrays, name=name, width=width, dtype=arrays[-1].dtype, offset=True
+        partial(_interleave, dtype),
+        [da.from_array(owners, (chunks,), name=False), *parts],
+        name="merge",
+        width=first.shape[1] if first.ndim > 1 else None,
+        dtype=dtype,
     )
-    return da.Array(mapped.dask, mapped.name, chunks, meta=da.utils.meta_from_array(mapped))
+    shape = (chunks, *first.chunks[1:])
+    return da.Array(mapped.dask, mapped.name, shape, meta=da.utils.meta_from_array(mapped))
+
+
+def _interleave(dtype: np.dtype, owners: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+    merged = np.empty((len(owners), *parts[0].shape[1:]), dtype)
+    for owner, part in enumerate(parts):
+        merged[owners == owner] = part
+    return merged

@@ -10,15 +10,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from riemdask.arguments import require_count
 from riemdask.chunked import Layout, Samples, as_samples
+from riemdask.chunked.identity import Outcome
 from riemdask.learning import TangentLearner
 from riemdask.learning.axes import column_scale, require_covariance_size
 from riemdask.learning.blending import one_thread
 from riemdask.learning.classes import sample_classes
 from riemdask.learning.tangent.heads import ClassHead, class_means, class_probabilities
 from riemdask.learning.tangent.learner import MOST_COMPONENTS
-from riemdask.statistics.fit_inputs import UnmaskedScore, Weights, class_codes, likeliest
+from riemdask.statistics.fit_inputs import Weights, class_codes
 from riemdask.statistics.linear_fit import affine
 from riemdask.statistics.passes import Logs, gathered
+from riemdask.statistics.predictions import ClassifierScore, predicted_classes
 from riemdask.statistics.tangent_space import TangentEstimator, Tangents
 
 # Rows whose Logs are gathered: to fit a head, or only to find each class's usual Log.
@@ -27,7 +29,7 @@ _MOST_VALUES = 10_000_000
 
 
 @dataclass(eq=False, repr=False)
-class TangentClassifier(UnmaskedScore, ClassifierMixin, TransformerMixin, TangentEstimator):
+class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, TangentEstimator):
     """A classifier that is also a map: a row's place is a projection of its Log.
 
     Each class has a prototype on the map, and the probability of class k is in proportion to
@@ -42,8 +44,8 @@ class TangentClassifier(UnmaskedScore, ClassifierMixin, TransformerMixin, Tangen
     n_components : int
         The map's dimension. It overrides that of a `TangentLearner`.
     tol, max_iter, search, init, progress, sample_dim, on_failure
-        As in `KarcherMean`. With on_failure="flag", `predict` gives objects, and None for a
-        row that could not be solved.
+        As in `KarcherMean`. With on_failure="flag", `predict` gives None for a row that could
+        not be solved.
     base_point
         As in `TangentSpace`.
 
@@ -58,6 +60,8 @@ class TangentClassifier(UnmaskedScore, ClassifierMixin, TransformerMixin, Tangen
     class_logs_, lift_ : ndarray, shapes (K, D) and (n_components, D)
         For `inverse_transform`: each class's mean tangent coordinates, and how they usually
         change within a class as the place does.
+    seen_rows_ : ndarray of uint64, or None
+        Hashes by which a run knows the training rows, and keeps them out of held-out figures.
     metric_, mean_, variance_, n_iter_, n_flagged_, history_
         As in `TangentSpace`.
 
@@ -94,6 +98,7 @@ class TangentClassifier(UnmaskedScore, ClassifierMixin, TransformerMixin, Tangen
             learner = self._fit_metric(samples, self.classes_[codes], None)
             self._fit_mean(self._search_of(samples, Weights()))
             self.n_iter_ = self.n_iter_ or getattr(learner, "n_iter_", 0)
+        self.seen_rows_ = self._keys_of(X, samples, Outcome.of(len(codes), self.classes_[codes]))
         trained = self._has_head(learner)
         most = min(_ROWS_FOR_MEANS if trained else _ROWS_FOR_HEAD, _MOST_VALUES // len(self.mean_))
         coordinates, codes = self._sample(samples, codes, most, isinstance(X, Tangents))
@@ -115,18 +120,19 @@ class TangentClassifier(UnmaskedScore, ClassifierMixin, TransformerMixin, Tangen
         return self._told(places.wrap(places.data, self._map_layout()), places)
 
     def predict_proba(self, X: Any) -> Any:
-        """Probabilities (n, K) in the order of `classes_`, in the type of X; lazy if X is."""
+        """Probabilities (n, K) in the order of `classes_`: an array for a frame; lazy if X is."""
         places = self._places(X)
         values = places.map(self._posterior(), name="probabilities", width=len(self.classes_))
-        return self._told(places.wrap(values, Layout.along("class", self.classes_)), places)
+        return self._told(
+            places.wrap_predictions(values, Layout.along("class", self.classes_)), places
+        )
 
     def predict(self, X: Any) -> Any:
-        """The likeliest classes (n,), in the type of X; lazy if X is."""
+        """The likeliest classes (n,): an array for a data frame; lazy if X is."""
         places = self._places(X)
-        classes = self.classes_.astype(object) if self.on_failure == "flag" else self.classes_
-        choose = partial(_likeliest, self._posterior(), classes)
-        values = places.map(choose, name="predict", width=None, dtype=classes.dtype)
-        return self._told(places.wrap(values), places)
+        may_flag = self.on_failure == "flag"
+        chosen = predicted_classes(places, self._posterior(), self.classes_, may_flag)
+        return self._told(chosen, places)
 
     def probabilities_at(self, places: Any) -> np.ndarray:
         """Probabilities (n, K) at places (n, n_components) on the map. Solves nothing."""
@@ -219,10 +225,6 @@ def _lift(offsets: np.ndarray, projection: np.ndarray) -> np.ndarray:
     scatter += (1e-3 * np.trace(scatter) / len(scatter) or 1.0) * np.eye(len(scatter))
     spread = projection.T @ scatter
     return np.linalg.pinv(spread @ projection, rcond=1e-10, hermitian=True) @ spread
-
-
-def _likeliest(posterior: Any, classes: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return likeliest(classes, posterior(places))
 
 
 def _typical(posterior: Any, rest: np.ndarray, lift: np.ndarray, places: np.ndarray) -> np.ndarray:

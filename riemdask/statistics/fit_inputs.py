@@ -15,33 +15,22 @@ from sklearn.exceptions import DataConversionWarning
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.blocks import map_blocks
 from riemdask.chunked.containers import as_pandas
+from riemdask.chunked.weights import checked_weights
 from riemdask.errors import InputError
 from riemdask.learning.tangent.learner import several_classes
-from riemdask.statistics.passes import among, nan_rows
+from riemdask.statistics.passes import among
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """Sample weights (n,), or None for equal ones, and the `ddof` of an unbiased covariance.
-
-    Whole numbers count repeated rows. Other weights are relative, and their scale is immaterial.
-    """
+    """Sample weights (n,), or None for equal ones, and the `ddof` of an unbiased covariance."""
 
     values: da.Array | None = None
     ddof: float = 1.0
 
     @classmethod
     def of(cls, sample_weight: Any, samples: Samples) -> "Weights":
-        if sample_weight is None:
-            return cls()
-        aligned = samples.align(sample_weight, "sample_weight")
-        if aligned.ndim != 1:
-            raise InputError(f"sample_weight must have shape (n,), not {aligned.shape}.")
-        column = samples.with_data(as_samples(aligned[:, None], name="sample_weight").data)
-        total, squares, fractions = column.reduce(_weight_sums, name="weights", offset=True)
-        if total == 0:
-            raise InputError("Every sample_weight is zero: at least one must be positive.")
-        return cls(column.data[:, 0], squares / total if fractions else 1.0)
+        return cls() if sample_weight is None else cls(*checked_weights(sample_weight, samples))
 
     def without(self, flagged: Sequence[int], samples: Samples) -> "Weights":
         """With zero for the rows at these positions, which changes `ddof`."""
@@ -79,17 +68,6 @@ class Targets:
         return cls(table.data, layout, None)
 
 
-class UnmaskedScore:
-    """Goes before scikit-learn's mixins, whose `score` would use the values beneath a mask."""
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of a regressor's predictions, or the share of a classifier's that are right."""
-        for name, values in (("y", y), ("sample_weight", sample_weight)):
-            if np.ma.is_masked(values):
-                raise InputError(f"{name} has masked values. Leave their rows out.")
-        return super().score(X, y, sample_weight)  # type: ignore[misc]
-
-
 def class_codes(samples: Samples, y: Any, owner: str) -> tuple[np.ndarray, np.ndarray]:
     """A classifier's classes, and each row's position among them."""
     if y is None:
@@ -99,14 +77,6 @@ def class_codes(samples: Samples, y: Any, owner: str) -> tuple[np.ndarray, np.nd
         message = "A column-vector y was passed when a 1d array was expected."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     return several_classes(labels, "use TangentRegressor")
-
-
-def likeliest(classes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """The way back from positions to classes; None for a flagged row."""
-    chosen = classes[probabilities.argmax(axis=1)]
-    if (flagged := nan_rows(probabilities)).any():
-        chosen[flagged] = None
-    return chosen
 
 
 def as_point(point: Any, layout: Layout, name: str) -> np.ndarray:
@@ -123,11 +93,3 @@ def as_point(point: Any, layout: Layout, name: str) -> np.ndarray:
 
 def _zeroed(positions: Sequence[int], weights: np.ndarray, *, first_row: int) -> np.ndarray:
     return weights * ~among(positions, first_row, len(weights))
-
-
-def _weight_sums(column: np.ndarray, *, first_row: int) -> tuple[float, float, int]:
-    weights = column[:, 0]
-    if (weights < 0).any():
-        row = first_row + int(np.argmax(weights < 0))
-        raise InputError(f"sample_weight is negative in row {row} (counting from 0).")
-    return float(weights.sum()), float(weights @ weights), int(np.count_nonzero(weights % 1))

@@ -1,25 +1,35 @@
 """Do groups differ in their means? A permutation test on the Logs at the pooled mean."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.sparse import csc_array
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from riemdask.arguments import require_count
-from riemdask.chunked import Samples, as_samples
+from riemdask.chunked import Samples, as_samples, repeats
+from riemdask.chunked.identity import Identity, Outcome
 from riemdask.errors import InputError, RiemdaskWarning, SolverError
 from riemdask.learning import LocalCovariance, LocalDensity
 from riemdask.learning.classes import encode_labels
 from riemdask.statistics.mean import KarcherMean
 from riemdask.statistics.passes import gathered
+from riemdask.statistics.series import stretch_length, stretches
 from riemdask.statistics.tangent_space import TangentSpace
+from riemdask.statistics.unseen import seen_by, warn_of_seen
+from riemdask.statistics.welch import welch_test
+from riemdask.wording import counted
 
 MOST_GROUPS, MOST_VALUES, MOST_PERMUTATIONS = 100, 2**27, 10**6
-_TIE = 1e-9
+# The spread of fewer is too uncertain for the test to hold its level.
+FEWEST_UNITS = 3
+_LEARNED = (
+    ". The metric was learned from {:,} of the {:,} rows, and sets them apart even if their labels "
+    "are random. Test other rows, or pass the learner itself, which learns on half of them"
+)
 
 
 def compare_groups(
@@ -27,6 +37,7 @@ def compare_groups(
     groups: Any,
     metric: Any = None,
     *,
+    subjects: Any = None,
     base_point: Any = None,
     n_permutations: int = 999,
     random_state: Any = 0,
@@ -35,11 +46,11 @@ def compare_groups(
     on_failure: str = "raise",
     sample_dim: str | None = None,
 ) -> xr.Dataset:
-    """Test whether groups of independent rows have the same Karcher mean.
+    """Test whether groups have the same Karcher mean, whatever their sizes and spreads.
 
-    A metric that was learned from these rows' groups sets them apart even if they are random, and
-    the test can't tell. So pass the learner, not its `metric_`: it then learns on half of each
-    group, and the other half is tested. Learners that use no labels see and test all rows.
+    Copies of a row, the rows of a subject and a stretch of a series each count as one *unit*.
+    Rows whose labels shaped the metric are never tested. A learner that uses labels learns on half
+    of each group's units, and the other half is tested.
 
     Parameters
     ----------
@@ -48,6 +59,8 @@ def compare_groups(
         Labels of any type.
     metric, tol, search, on_failure, sample_dim
         As in `KarcherMean`.
+    subjects : array of shape (n,), or None
+        Whose each row is; by default the index of X says.
     base_point : array of shape (D,), or None
         Where the Logs are taken, if not at the pooled mean. It must not depend on the groups.
     n_permutations : int
@@ -56,8 +69,8 @@ def compare_groups(
     Returns
     -------
     xarray.Dataset
-        `distance` (group, group_other) between the `mean`s (group, ...); the `statistic` F, which
-        is the Logs' variance between groups over that within; its `p_value`; and `n_tested`.
+        `distance` (group, group_other) between the `mean`s (group, ...); the `statistic`, which is
+        Welch's F of the Logs; its `p_value`; and each group's `n_tested` rows and their `n_units`.
 
     Examples
     --------
@@ -74,23 +87,31 @@ def compare_groups(
     learns = hasattr(metric, "fit") and not isinstance(
         metric, type | LocalCovariance | LocalDensity
     )
-    require_groups(names, np.bincount(codes), samples.n_features, learns)
+    require_test_size(len(names), samples.data.size)
+    identity = Identity.of(samples, Outcome.of(len(codes), labels), subjects)
+    units, why = _units(identity, codes)
     random = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    tested = np.ones(len(codes), bool)
     if learns:
-        for code in range(len(names)):
-            rows = random.permutation(np.flatnonzero(codes == code))
-            tested[rows[: len(rows) // 2]] = False
-        learner = clone(metric).fit(_rows_of(samples, ~tested), codes[~tested])
+        _require_units(names, codes, units, 2 * FEWEST_UNITS, ", half of them to learn from" + why)
+        tested = ~_half_of_each(codes, units, random)
+        half = replace(samples, index=identity.subjects).where(~tested)
+        learner = clone(metric).fit(half, codes[~tested])
         metric = learner.metric_
         base_point = getattr(learner, "base_point_", None) if base_point is None else base_point
+    else:
+        tested = ~(seen := seen_by(metric, identity))
+        why += _LEARNED.format(seen.sum(), len(seen)) * bool(seen.any())
+        _require_units(names, codes[tested], units[tested], FEWEST_UNITS, why)
+        warn_of_seen(seen, "are not tested")
 
     solving: dict[str, Any] = {"tol": tol, "search": search, "on_failure": on_failure}
     space = TangentSpace(metric, base_point=base_point, **solving)
     space.fit(samples, sample_weight=tested * 1.0)
     logs = space._log_map().logs(samples, samples.align(tested * 1.0, "rows"))
-    coordinates, found, _ = gathered(logs, samples.align(codes, "groups"))
-    statistic, p_value = permutation_test(coordinates, found, n_permutations, random)
+    coordinates, solved, _ = gathered(logs, samples.align(np.arange(len(codes)), "positions"))
+    found, units = codes[solved], units[solved]
+    _require_units(names, found, units, FEWEST_UNITS, why)
+    statistic, p_value = welch_test(coordinates, found, units, n_permutations, random)
     each = KarcherMean(space.metric_, **solving)
     own = {name: tested & (codes == code) for code, name in enumerate(names.tolist())}
     means = np.array([_mean_of(each, samples, rows, name) for name, rows in own.items()])
@@ -105,58 +126,87 @@ def compare_groups(
             "statistic": statistic,
             "p_value": p_value,
             "n_tested": ("group", np.bincount(found, minlength=len(names))),
+            "n_units": ("group", count_units(found, units, len(names))),
         },
         {"group": names, "group_other": names, **layout.xarray_coords},
         {"n_permutations": n_permutations, "n_learned_from": int(np.sum(~tested))},
     )
 
 
-def require_groups(names: np.ndarray, counts: np.ndarray, n_features: int, split: bool) -> None:
-    if not 2 <= len(names) <= MOST_GROUPS:
+def require_test_size(n_groups: int, n_values: int) -> None:
+    if not 2 <= n_groups <= MOST_GROUPS:
         raise InputError(
-            f"There are {len(names):,} group(s), and 2 to {MOST_GROUPS} can be compared."
+            f"There are {n_groups:,} group(s), and 2 to {MOST_GROUPS} can be compared."
         )
-    if counts.min() < (least := 4 if split else 2):
+    if n_values > MOST_VALUES:
         raise InputError(
-            f"The group {names.tolist()[counts.argmin()]!r} has only {counts.min()} row(s), and "
-            f"each needs {least}{', half of them to learn the metric from' * split}."
-        )
-    if counts.sum() * n_features > MOST_VALUES:
-        raise InputError(
-            f"The test would hold {counts.sum() * n_features:,} values, and the limit is "
-            f"{MOST_VALUES:,}. Reduce the features, or test a sample of the rows."
+            f"The test would hold {n_values:,} values, and the limit is {MOST_VALUES:,}. Reduce "
+            "the features, or test a sample of the rows."
         )
 
 
-def permutation_test(
-    coordinates: np.ndarray, codes: np.ndarray, count: int, random: np.random.Generator
-) -> tuple[float, float]:
-    """F, and the share of the labels' orders, the true one included, that give at least that."""
-    codes = np.unique(codes, return_inverse=True)[1]
-    centred, sizes = coordinates - coordinates.mean(axis=0), np.bincount(codes)
-    ones, columns = np.ones(len(codes)), np.arange(len(codes) + 1)
+def count_units(codes: np.ndarray, units: np.ndarray, n_groups: int) -> np.ndarray:
+    """How many units have rows in each group."""
+    return np.bincount(np.unique(units * n_groups + codes) % n_groups, minlength=n_groups)
 
-    def between(order: np.ndarray) -> float:
-        sums = csc_array((ones, order, columns), (len(sizes), len(codes))) @ centred
-        return float(np.sum(sums**2 / sizes[:, None]))
 
-    found, total = between(codes), float(np.sum(centred**2))
-    as_large = sum(between(random.permutation(codes)) >= found - _TIE * total for _ in range(count))
-    within = max(total - found, 0.0) / (len(codes) - len(sizes))
-    statistic = found / (len(sizes) - 1) / within if within else (np.inf if found else 0.0)
-    return statistic, (as_large + 1) / (count + 1)
+def _require_units(
+    names: np.ndarray, codes: np.ndarray, units: np.ndarray, least: int, why: str
+) -> None:
+    counts = count_units(codes, units, len(names))
+    if counts.min() >= least:
+        return
+    group = counts.argmin()
+    n_rows = int(np.sum(codes == group))
+    have = counted(n_rows, "row")
+    if n_rows > counts[group]:
+        have = f"{counted(counts[group], 'independent unit')} in {have}"
+        why += ". Copies count once, as do the rows of one subject, or with one label in the index"
+    raise InputError(
+        f"The group {names.tolist()[group]!r} has only {have} to test, and needs {least}{why}."
+    )
+
+
+def _units(identity: Identity, codes: np.ndarray) -> tuple[np.ndarray, str]:
+    """Each row's unit; and for a message, why there are so few, if that is no repeat."""
+    units, n = identity.units, len(codes)
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    shares = np.bincount(codes) / n
+    changes = n * (1 - shares @ shares)
+    # Groups that are dealt at random can be shuffled, whatever the rows are. So can subjects.
+    if len(starts) > changes - 2 * np.sqrt(changes) or units.max() < n / 2:
+        return units, ""
+    if (length := stretch_length(identity.samples, codes)) == 1:
+        return units, ""
+    if n / len(starts) < length:
+        blocks = stretches(n, length)
+    else:
+        sizes = np.diff(starts, append=n)
+        blocks = np.concatenate(
+            [at + stretches(size, length) for at, size in zip(starts, sizes, strict=True)]
+        )
+    why = f". The rows form a series, in which it takes {length:,} to make one independent unit"
+    return repeats.units(units, blocks), why
+
+
+def _half_of_each(codes: np.ndarray, units: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The rows of half of each group's units. A unit goes by the smallest group that it is in."""
+    by_size = np.argsort(np.argsort(np.bincount(codes)))
+    homes = np.full(units.max() + 1, len(by_size))
+    np.minimum.at(homes, units, by_size[codes])
+    chosen = np.zeros(len(homes), bool)
+    for home in range(len(by_size)):
+        own = random.permutation(np.flatnonzero(homes == home))
+        chosen[own[: len(own) // 2]] = True
+    return chosen[units]
 
 
 def _mean_of(estimator: KarcherMean, samples: Samples, rows: np.ndarray, name: Any) -> np.ndarray:
     """A group that is spread around a ring may have no mean to find, and the test needs none."""
     try:
-        return estimator.fit(_rows_of(samples, rows)).mean_
+        return estimator.fit(samples.where(rows)).mean_
     except SolverError as error:
-        message = f"The mean of the group {name!r} was not found, and is NaN. {error}"
+        cause = error.naming("one of its rows")
+        message = f"The mean of the group {name!r} was not found, and is NaN. {cause}"
         warnings.warn(message, RiemdaskWarning, stacklevel=3)
         return np.full(samples.n_features, np.nan)
-
-
-def _rows_of(samples: Samples, chosen: np.ndarray) -> Samples:
-    rows = as_samples(samples.data[np.flatnonzero(chosen)]).data
-    return Samples(rows, samples.layout, lazy=samples.lazy)

@@ -1,49 +1,38 @@
-"""Confidence intervals from one set of Logs: a studentised bootstrap of each row's influence.
+"""Confidence intervals from one set of Logs: a studentised bootstrap of the rows' influences."""
 
-To first order an estimate moves by the mean of its rows' influences. In a curved space a row has
-two: through its own Log, and through the mean, at which all the other Logs are taken.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from riemdask.arguments import is_number, require_count
-from riemdask.chunked import Layout, Samples, as_samples
+from riemdask.chunked import Samples, repeats
+from riemdask.chunked.identity import Identity, Outcome
 from riemdask.chunked.moments import Moments
 from riemdask.errors import InputError
 from riemdask.statistics.fit_inputs import Targets
+from riemdask.statistics.influence import estimates_of, influences, through_the_mean, with_the_mean
 from riemdask.statistics.karcher import is_flat
 from riemdask.statistics.linear_fit import joint_moments
 from riemdask.statistics.mean import KarcherMean
 from riemdask.statistics.metric_estimator import warn_of_flagged
-from riemdask.statistics.passes import Chunk, Frame, LogMap, Logs, nan_rows, sum_over_chunks
+from riemdask.statistics.passes import LogMap, sum_over_chunks
 from riemdask.statistics.principal_geodesics import PGA
+from riemdask.statistics.resampling import UnitSums, variance_interval
 from riemdask.statistics.ridge import TangentRegressor
+from riemdask.statistics.series import stretch_length, stretches
 from riemdask.statistics.tangent_space import TangentSpace
+from riemdask.statistics.unseen import seen_by, warn_of_seen
 
-MOST_FEATURES, MOST_RESAMPLES, _FEWEST_ROWS = 512, 100_000, 10
-# For the derivatives by the mean: the solves to spend, and the step in deviations.
-_SOLVES, _SAMPLE_ROWS, _STEP = 20_000, (64, 2000), 0.05
-# Each block of rows has its own seed, so that the weights don't depend on the chunks.
-_BLOCK = 256
+MOST_FEATURES, MOST_RESAMPLES = 512, 100_000
+_FEWEST_ROWS, _FEWEST_STRETCHES = 10, 5
 _OFF_CENTER = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """Values with their labels, and the rows' `influence(coordinates, *targets)`, (n, size)."""
-
-    name: str
-    values: np.ndarray
-    layout: Layout
-    influence: Callable[..., np.ndarray]
 
 
 def bootstrap(
@@ -51,20 +40,25 @@ def bootstrap(
     X: Any,
     y: Any = None,
     *,
+    subjects: Any = None,
     level: float = 0.95,
     n_resamples: int = 999,
     random_state: Any = 0,
 ) -> xr.Dataset:
     """Intervals for the mean, the explained variances and the regression's coefficients.
 
-    The metric counts as fixed, so the intervals leave out the uncertainty of learning it.
+    They are for the values that endless new rows would give under this very metric. So rows whose
+    labels shaped the metric are left out, and the estimates made again from the others. Copies of
+    a row, the rows of a subject and a stretch of a series each count as one *unit*.
 
     Parameters
     ----------
     fitted : KarcherMean, TangentSpace, PGA or TangentRegressor
         Fitted without sample weights.
     X, y
-        The independent rows that it was fitted to, and a regression's targets.
+        The rows that it was fitted to, and a regression's targets.
+    subjects : array of shape (n,), or None
+        Whose each row is; by default the index of X says.
     level : float
         The chance that one interval covers its true value.
 
@@ -84,6 +78,17 @@ def bootstrap(
     0.2
     """
     samples, targets = _checked(fitted, X, y, level, n_resamples)
+    known = samples.compute(*targets)
+    identity = Identity.of(samples, Outcome.of(samples.n_samples, None, *known), subjects)
+    seen = seen_by(fitted.metric_, identity)
+    units = _units(identity, seen)
+    warn_of_seen(seen, "are left out of the estimates and their intervals")
+    if seen.any():
+        # Errors call the rows by their places in X.
+        index = pd.RangeIndex(len(seen)) if samples.index is None else samples.index
+        samples = replace(samples, index=index).where(~seen)
+        targets = [samples.align(values[~seen], "y") for values in known]
+        fitted = _refitted(fitted, samples, targets)
     log_map = partial(
         LogMap.at, fitted.metric_, options=fitted._options(), coordinates=fitted.coordinates
     )
@@ -94,23 +99,28 @@ def bootstrap(
     moves = fitted._fixed_point() is None
     if moves and not at_mean.frame.rescaled:
         _require_centred(moments, samples.n_features, fitted.tol)
-    estimates = _estimates(fitted, at_mean.frame, moments, samples.n_samples - len(tally.flagged))
-    influence = partial(_influences, estimates)
+    estimates = estimates_of(fitted, at_mean.frame, moments, samples.n_samples - len(tally.flagged))
+    influence = partial(influences, estimates)
     if moves and not is_flat(fitted.metric_):
-        through_mean = _through_the_mean(
+        through_mean = through_the_mean(
             log_map, at_mean.frame, estimates, moments, samples, targets
         )
-        influence = partial(_with_the_mean, influence, at_mean.frame, through_mean)
-    seed = check_random_state(random_state).randint(2**31 - 1)
-    low, high = _margins(logs, targets, influence, level, n_resamples, seed)
-    result, at = xr.Dataset(attrs={"level": level, "n_resamples": n_resamples}), 0
+        influence = partial(with_the_mean, influence, at_mean.frame, through_mean)
+    random = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    sums = UnitSums.of(logs, targets, influence, units)
+    below, above = sums.margins(level, n_resamples, random)
+    attrs = {"level": level, "n_resamples": n_resamples, "n_learned_from": int(seen.sum())}
+    result, at = xr.Dataset(attrs=attrs | {"n_units": int(units.max()) + 1}), 0
     for estimate in estimates:
         own, layout = slice(at, at := at + estimate.layout.size), estimate.layout
-        floor = 0.0 if estimate.name == "explained_variance" else -np.inf
-        for suffix, margin in {"": 0.0, "_low": low[own], "_high": high[own]}.items():
-            values = np.maximum(estimate.values.ravel() + margin, floor)
+        values = estimate.values.ravel()
+        low, high = values + below[own], values + above[own]
+        if estimate.name == "explained_variance":
+            spectrum = np.linalg.eigvalsh(moments.covariance())[::-1]
+            low, high = variance_interval(low, high, spectrum, units.max() + 1)
+        for suffix, found in {"": values, "_low": low, "_high": high}.items():
             result[estimate.name + suffix] = xr.DataArray(
-                layout.unstack(values), layout.xarray_coords, layout.dims
+                layout.unstack(found), layout.xarray_coords, layout.dims
             )
     return result
 
@@ -144,142 +154,42 @@ def _require_centred(moments: Moments, size: int, tol: float) -> None:
         )
 
 
-def _estimates(fitted: Any, frame: Frame, moments: Moments, n_rows: int) -> list[Estimate]:
-    found, layout, size = [], fitted.layout_, fitted.n_features_in_
-    if fitted._fixed_point() is None:
-        found.append(Estimate("mean", fitted.mean_, layout, partial(_of_mean, frame)))
-    if isinstance(fitted, PGA):
-        of_variances = partial(_of_variances, moments.mean, fitted.components_)
-        components = fitted._score_layout()
-        found.append(
-            Estimate("explained_variance", fitted.explained_variance_, components, of_variances)
+def _units(identity: Identity, seen: np.ndarray) -> np.ndarray:
+    """Those of the rows that the metric has not seen, if they are enough."""
+    n_rows = np.count_nonzero(~seen)
+    if n_rows < _FEWEST_ROWS:
+        raise InputError(
+            f"The metric was learned from {seen.sum():,} of these {len(seen):,} rows, and fits "
+            "them better than others, so no interval from them would cover. Fit to other rows "
+            "under metric=fitted.metric_, and pass those."
         )
-    if isinstance(fitted, TangentRegressor):
-        if n_rows <= fitted.n_components_ + 1:
-            raise InputError(
-                f"{n_rows} rows leave no residuals for {fitted.n_components_} components."
-            )
-        if (each := fitted.target_layout_) is not None:
-            layout = layout.under(each)
-        spreads, axes = np.linalg.eigh(moments.scatter[:size, :size] / n_rows)
-        spreads, axes = spreads[::-1], axes[:, ::-1]
-        kept = (np.arange(size) < fitted.n_components_) & (spreads > 1e-12 * spreads[0])
-        gains = np.divide(1, spreads + fitted.alpha / n_rows, out=np.zeros(size), where=kept)
-        # coef = f(C) c, and the change of a function of a matrix has its divided differences.
-        gaps, both = spreads[:, None] - spreads, kept[:, None] & kept
-        slopes = np.divide(
-            gains[:, None] - gains, gaps, out=-np.outer(gains, gains), where=~both & (gaps != 0)
+    units = repeats.units(identity.units[~seen])
+    if (count := units.max() + 1) < _FEWEST_ROWS:
+        raise InputError(
+            f"Intervals need {_FEWEST_ROWS} independent units, and the {n_rows:,} rows make "
+            f"{count}: copies count once, as do the rows of a subject, or of a label in the index."
         )
-        cross = moments.scatter[size:, :size] @ axes / n_rows
-        of_coef = partial(_of_coef, moments.mean, axes, gains, slopes, cross, n_rows)
-        found.append(Estimate("coef", fitted.coef_, layout, of_coef))
-    return found
+    # Subjects are independent of each other, whatever their own rows are.
+    if count <= n_rows / 2 or (length := stretch_length(identity.samples)) == 1:
+        return units
+    units = repeats.units(units, stretches(len(seen), length)[~seen])
+    if units.max() + 1 < _FEWEST_STRETCHES:
+        raise InputError(
+            f"The rows form a series, in which it takes {length:,} to make one independent unit. "
+            f"Intervals need {_FEWEST_STRETCHES} of those, and there are {n_rows:,} rows. If they "
+            "are only sorted, shuffle them."
+        )
+    return units
 
 
-def _of_mean(frame: Frame, coordinates: np.ndarray, *targets: np.ndarray) -> np.ndarray:
-    return frame.to_logs(coordinates)
-
-
-def _of_variances(mean: np.ndarray, components: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-    return ((coordinates - mean) @ components.T) ** 2
-
-
-def _of_coef(
-    mean: np.ndarray,
-    axes: np.ndarray,
-    gains: np.ndarray,
-    slopes: np.ndarray,
-    cross: np.ndarray,
-    n_rows: int,
-    coordinates: np.ndarray,
-    targets: np.ndarray,
-) -> np.ndarray:
-    scores, targets = (coordinates - mean[: len(axes)]) @ axes, targets - mean[len(axes) :]
-    # A fit draws near to rows of high leverage, whose residuals then understate the noise.
-    leverage = (1 + scores**2 @ gains) / n_rows
-    scaled = scores / np.sqrt(np.maximum(1 - leverage, 1 / n_rows))[:, None]
-    each = zip(targets.T, cross, strict=True)
-    return np.hstack(
-        [scaled * (y[:, None] * gains + (scores * c) @ slopes) @ axes.T for y, c in each]
-    )
-
-
-def _influences(estimates: list[Estimate], *rows: np.ndarray) -> np.ndarray:
-    return np.hstack([estimate.influence(*rows) for estimate in estimates])
-
-
-def _with_the_mean(
-    own: Any, frame: Frame, through_mean: np.ndarray, *rows: np.ndarray
-) -> np.ndarray:
-    return own(*rows) + frame.to_logs(rows[0]) @ through_mean
-
-
-def _through_the_mean(
-    log_map: Callable[..., LogMap],
-    frame: Frame,
-    estimates: list[Estimate],
-    moments: Moments,
-    samples: Samples,
-    targets: list[Any],
-) -> np.ndarray:
-    """(D, P): what a row's Log adds to each influence by moving the mean. Zero in flat space."""
-    size = samples.n_features
-    count = min(samples.n_samples, int(np.clip(_SOLVES // (2 * size), *_SAMPLE_ROWS)))
-    rows, *ys = samples.take(
-        np.random.default_rng(0).choice(samples.n_samples, count, False), *targets
-    )
-    spreads, axes = np.linalg.eigh(moments.covariance(0)[:size, :size])
-    lengths = _STEP * np.sqrt(np.maximum(spreads, 1e-4 * spreads[-1]) + (spreads[-1] == 0))
-    steps, changes = frame.to_logs((axes * lengths).T), []
-    for step in steps:
-        sides = [log_map(frame.point + side * step, on_failure="flag") for side in (1, -1)]
-        solved = [side.coordinates(as_samples(rows)).data.compute() for side in sides]
-        good = ~nan_rows(np.hstack(solved))
-        means = []
-        for side, found in zip(sides, solved, strict=True):
-            centred = found[good] - found[good].mean(axis=0) + moments.mean[:size]
-            rest = [e.influence(centred, *(y[good] for y in ys)) for e in estimates[1:]]
-            means.append(np.hstack([side.frame.to_logs(found[good]), *rest]).mean(axis=0))
-        changes.append((means[0] - means[1]) / 2)
-    slopes = np.linalg.solve(steps, np.array(changes))
-    # The mean moves by H⁻¹ times the mean Log, where −H is the slope of the mean Log itself.
-    hessian, slopes[:, :size] = -slopes[:, :size].copy(), np.eye(size)
-    return np.linalg.solve(hessian, slopes) - np.eye(*slopes.shape)
-
-
-def _margins(
-    logs: Logs,
-    targets: list[Any],
-    influence: Any,
-    level: float,
-    count: int,
-    seed: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """How far each interval reaches below and above its estimate."""
-    positions = logs.samples.align(np.arange(logs.samples.n_samples), "positions")
-    task = partial(_resampled, influence, count, seed)
-    (totals, firsts, seconds), _ = sum_over_chunks(logs, task, positions, *targets)
-    totals, firsts, seconds = (sums[totals > 1] for sums in (totals, firsts, seconds))
-    means = firsts / totals[:, None]
-    errors = np.sqrt(np.maximum(seconds / totals[:, None] - means**2, 0) / (totals[:, None] - 1))
-    # A resample may miss the only rows in which a feature varies, and have no spread at all.
-    spreads = np.maximum(errors[1:], 0.1 * errors[0])
-    scores = np.divide(
-        means[1:] - means[0], spreads, out=np.zeros(spreads.shape), where=spreads > 0
-    )
-    above, below = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return -below * errors[0], -above * errors[0]
-
-
-def _resampled(
-    influence: Any, count: int, seed: int, chunk: Chunk, positions: np.ndarray, *targets: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Sums of 1, the influences and their squares: for the rows as they are, then each resample."""
-    values = influence(chunk.coordinates, *targets)
-    values, sums = np.column_stack([np.ones(len(values)), values, values**2]), 0.0
-    for block in np.unique(positions // _BLOCK):
-        own = positions // _BLOCK == block
-        drawn = np.random.default_rng([seed, block]).poisson(size=(_BLOCK, count))
-        weights = np.column_stack([np.ones(own.sum()), drawn[positions[own] % _BLOCK]])
-        sums = sums + (weights.T * chunk.weights[own]) @ values[own]
-    return np.asarray(sums)[:, 0], *np.hsplit(np.asarray(sums)[:, 1:], 2)
+def _refitted(fitted: Any, samples: Samples, targets: list[Any]) -> Any:
+    """The same estimator under the same metric, for other rows."""
+    again = clone(fitted).set_params(metric=fitted.metric_, init=fitted.mean_)
+    if fitted._fixed_point() is not None:
+        again.base_point = fitted.mean_
+    if not targets:
+        return again.fit(samples)
+    layout = fitted.target_layout_
+    again.fit(samples, targets[0][:, 0] if layout is None else targets[0])
+    again.target_layout_ = layout
+    return again

@@ -1,6 +1,7 @@
 """k-means by geodesic distance: Lloyd's passes over the chunks, from a start found on routes."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -13,6 +14,8 @@ from sklearn.utils import check_random_state
 from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.estimator import progress_bar
+from riemdask.chunked.hashing import row_keys
+from riemdask.chunked.weights import checked_weights
 from riemdask.errors import InputError, RiemdaskWarning, require_few_flagged
 from riemdask.geometry import Metric
 from riemdask.geometry.solver import SolveOptions, exp_rows, require_solved, solve_rows
@@ -56,7 +59,7 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
     labels_ : ndarray, shape (n,)
     cluster_centers_ : ndarray, shape (n_clusters, D)
     inertia_ : float
-        The sum of the rows' squared distances from their centres.
+        The weighted sum of the rows' squared distances from their centres.
     converged_ : bool
         False, with a warning, if `max_iter` ended the fit.
     metric_, n_iter_, n_flagged_
@@ -84,8 +87,11 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
     sample_dim: str | None = None
     on_failure: str = "raise"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster X (n, ...). Only a learner given as `metric` uses y."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster X (n, ...), with weights (n,). Only a learner given as `metric` uses y.
+
+        A row of weight 0 gets a label, and moves no centre.
+        """
         self._options()
         require_count("n_clusters", self.n_clusters, most=MOST_CLUSTERS)
         require_count("max_iter", self.max_iter)
@@ -95,8 +101,12 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
                 f"n_clusters is {self.n_clusters}, but X has only {samples.n_samples} sample(s)."
             )
         given = self._given_centers()
-        self._fit_metric(samples, y, None)
-        best = self._descend(samples, self._seeded_centers(samples) if given is None else given)
+        weights = np.ones(samples.n_samples)
+        if sample_weight is not None:
+            (weights,) = samples.compute(checked_weights(sample_weight, samples)[0])
+        self._fit_metric(samples, y, sample_weight)
+        start = self._seeded_centers(samples, weights) if given is None else given
+        best = self._descend(partial(self._pass, samples, weights), start)
         self.labels_, self.inertia_ = best.labels, best.inertia
         self.n_flagged_, self.cluster_centers_ = int(np.sum(best.labels < 0)), best.centers
         self._report_flagged(samples)
@@ -108,10 +118,11 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
         return self
 
     def predict(self, X: Any) -> Any:
-        """The nearest centre's position (n,), in the type of X; lazy if X is."""
+        """The nearest centre's position (n,): an array for a data frame; lazy if X is."""
         samples = self._fitted_samples(X)
         task = partial(_labels, self._assigner(self.cluster_centers_))
-        labels = samples.wrap(samples.map_solves(task, name="cluster", width=None).astype(np.int64))
+        nearest = samples.map_solves(task, name="cluster", width=None).astype(np.int64)
+        labels = samples.wrap_predictions(nearest)
         if not samples.lazy:
             warn_of_flagged(
                 int(np.sum(np.asarray(labels) < 0)), samples.n_samples, "get the label -1"
@@ -121,7 +132,7 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
     def _assigner(self, centers: np.ndarray) -> partial[tuple[np.ndarray, ...]]:
         # The Logs only steer the centres, and the inertia judges each step.
         options = replace(self._options(), length_only=True)
-        return partial(_assign, self.metric_, options, self.on_failure, centers)
+        return partial(_assign, self.metric_._bare, options, self.on_failure, centers)
 
     def _given_centers(self) -> np.ndarray | None:
         if isinstance(self.init, str):
@@ -134,22 +145,30 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
             )
         return np.array(given.compute(given.data)[0])
 
-    def _seeded_centers(self, samples: Samples) -> np.ndarray:
+    def _seeded_centers(self, samples: Samples, weights: np.ndarray) -> np.ndarray:
+        """From the distinct rows, in an order that weights, copies and sorting don't change."""
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        size = min(samples.n_samples, max(_START_ROWS, 10 * self.n_clusters))
-        (rows,) = samples.take(random.choice(samples.n_samples, size, replace=False))
-        drawn, costs = _candidates(self.metric_, rows, self.n_clusters, random)
-        return rows[drawn[_best_set(costs, self.n_clusters)]]
+        counted = np.flatnonzero(weights)
+        _, first, same = np.unique(row_keys(samples)[counted], True, True)
+        totals = np.bincount(same, weights[counted])
+        size = min(len(first), max(_START_ROWS, 10 * self.n_clusters))
+        # Priority sampling: heavy rows always come, and the others stand for those left out.
+        priorities = totals / (1 - random.random(len(first)))
+        order = np.argsort(-priorities)
+        floor = priorities[order[size]] if size < len(first) else 0.0
+        positions = counted[first[order[:size]]]
+        rows = samples.take(positions)[0][np.argsort(np.argsort(positions))]
+        shares = np.maximum(totals[order[:size]], floor)
+        drawn, costs = _candidates(self.metric_, rows, shares, self.n_clusters, random)
+        return rows[drawn[_best_set(costs * shares, self.n_clusters)]]
 
-    def _descend(self, samples: Samples, centers: np.ndarray) -> "_Pass":
+    def _descend(self, measure: Callable[[np.ndarray], "_Pass"], centers: np.ndarray) -> "_Pass":
         flat, step, self.converged_ = is_flat(self.metric_), 1.0, False
-        best, self.n_iter_ = self._pass(samples, centers), 1
+        best, self.n_iter_ = measure(centers), 1
         with progress_bar("k-means", "pass", self.progress, 1) as bar:
             while not self.converged_ and self.n_iter_ < self.max_iter:
-                found, self.n_iter_ = (
-                    self._pass(samples, best.moved(self.metric_, step)),
-                    self.n_iter_ + 1,
-                )
+                found = measure(best.moved(self.metric_, step))
+                self.n_iter_ += 1
                 bar.update()
                 if flat:
                     self.converged_, best = np.array_equal(found.labels, best.labels), found
@@ -163,12 +182,14 @@ class GeodesicKMeans(ClusterMixin, MetricEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return best
 
-    def _pass(self, samples: Samples, centers: np.ndarray) -> "_Pass":
+    def _pass(self, samples: Samples, weights: np.ndarray, centers: np.ndarray) -> "_Pass":
         task = partial(_sums, self._assigner(centers), len(centers))
-        pieces, logs, inertia, farthest = samples.reduce(task, name="k-means", offset=True)
+        pieces, logs, inertia, farthest = samples.reduce(
+            task, samples.align(weights, "sample_weight"), name="k-means", offset=True
+        )
         labels = np.concatenate(pieces)
         require_few_flagged(int(np.sum(labels < 0)), len(labels))
-        counts = np.bincount(labels[labels >= 0], minlength=len(centers))
+        counts = np.bincount(labels[labels >= 0], weights[labels >= 0], minlength=len(centers))
         return _Pass(
             centers, labels, counts, logs, inertia, max(farthest, key=lambda far: far[0])[1]
         )
@@ -186,7 +207,7 @@ class _Pass:
     farthest: np.ndarray
 
     def moved(self, metric: Metric, step: float) -> np.ndarray:
-        steps = step * self.logs / np.maximum(self.counts, 1)[:, None]
+        steps = step * self.logs / np.where(self.counts, self.counts, 1)[:, None]
         centers = exp_rows(metric, steps, self.centers, 1e-4, on_failure="flag")
         centers = np.where(np.isnan(centers), self.centers, centers)
         if not self.counts.all():
@@ -228,17 +249,20 @@ def _labels(assign: Any, rows: np.ndarray, first_row: int) -> np.ndarray:
     return assign(rows, first_row)[0].astype(float)
 
 
-def _sums(assign: Any, n_clusters: int, rows: np.ndarray, first_row: int) -> tuple[Any, ...]:
+def _sums(
+    assign: Any, n_clusters: int, rows: np.ndarray, weights: np.ndarray, first_row: int
+) -> tuple[Any, ...]:
     labels, distances, logs = assign(rows, first_row)
     sums, distances = np.zeros((n_clusters, rows.shape[1])), np.nan_to_num(distances)
-    np.add.at(sums, labels[labels >= 0], logs[labels >= 0])
-    far = distances.argmax()
-    return [labels], sums, float(distances @ distances), [(distances[far], rows[far].copy())]
+    np.add.at(sums, labels[labels >= 0], (weights[:, None] * logs)[labels >= 0])
+    reach = np.where(weights > 0, distances, -1)
+    far = reach.argmax()
+    return [labels], sums, float(weights @ distances**2), [(reach[far], rows[far].copy())]
 
 
 def clearest_count(metric: Metric, rows: np.ndarray, most: int, seed: int) -> int:
     """The number of clusters, from 2 to `most`, with the best silhouette by routes to medoids."""
-    _, costs = _candidates(metric, rows, most, np.random.default_rng(seed))
+    _, costs = _candidates(metric, rows, np.ones(len(rows)), most, np.random.default_rng(seed))
 
     def silhouette(count: int) -> float:
         chosen = costs[_best_set(costs, count)]
@@ -251,13 +275,13 @@ def clearest_count(metric: Metric, rows: np.ndarray, most: int, seed: int) -> in
 
 
 def _candidates(
-    metric: Metric, rows: np.ndarray, count: int, random: np.random.Generator
+    metric: Metric, rows: np.ndarray, weights: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """k-means++ by routes, for more than `count` rows: their positions, and squared routes."""
     drawn, costs, nearest = [], [], np.full(len(rows), np.inf)
-    for _ in range(min(len(rows), 2 * count + _SPARE_CANDIDATES)):
-        chances = nearest / nearest.sum() if 0 < nearest.sum() < np.inf else None
-        drawn.append(random.choice(len(rows), p=chances))
+    for _ in range(max(count, min(len(rows), 2 * count + _SPARE_CANDIDATES))):
+        chances = weights * nearest if 0 < nearest.sum() < np.inf else weights
+        drawn.append(random.choice(len(rows), p=chances / chances.sum()))
         costs.append(np.fmin(metric._route_lengths(rows[drawn[-1:]], rows)[0], 1e100) ** 2)
         nearest = np.minimum(nearest, costs[-1])
     return np.array(drawn), np.array(costs)

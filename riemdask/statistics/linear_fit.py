@@ -27,8 +27,9 @@ _TIED_PIVOT = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """The training rows' coordinates, and their moments followed by those of any targets."""
+    """The training rows, their coordinates, and the moments of those and of any targets."""
 
+    samples: Samples
     coordinates: Samples
     moments: Moments
     ddof: float
@@ -77,7 +78,9 @@ class LinearEstimator(TangentEstimator):
             moments, flagged = last.extra, last.reading.flagged
             coordinates = last.logs.coordinates if hold else self._log_map().coordinates(samples)
         self._report_flagged(samples)
-        return Fitted(coordinates, moments, weights.without(flagged, samples).ddof, targets)
+        return Fitted(
+            samples, coordinates, moments, weights.without(flagged, samples).ddof, targets
+        )
 
     def _leading_components(self, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Variances (k,), largest first, and orthonormal axes (k, D), whatever the rounding.

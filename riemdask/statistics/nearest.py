@@ -34,7 +34,7 @@ class NearestSearch:
     ) -> "NearestSearch":
         whitening = metric._whitening(points[0])
         index = NearestNeighbors().fit(whitened(points - points[0], whitening))
-        return cls(metric, options, on_failure, points, whitening, index)
+        return cls(metric._bare, options, on_failure, points, whitening, index)
 
     def table(self, rows: np.ndarray, count: int, own: bool, first_row: int) -> np.ndarray:
         """(n, 2 count): distances, then positions; NaN if flagged. `own` rows skip themselves."""
@@ -81,10 +81,7 @@ class NearestSearch:
             solved = solve_rows(self.metric, self.points[found[i, j]], rows[i], self.options)
             if self.on_failure == "raise" and not solved.converged.all():
                 bad = solved.converged.argmin()
-                fault = (
-                    f"to fitted row {found[i[bad], j[bad]]} missed its tolerance: "
-                    f"{Status(solved.status[bad]).advice}."
-                )
+                fault = f"to a neighbour missed its tolerance: {Status(solved.status[bad]).advice}."
                 raise SolverError.of_row("The geodesic from", at[i[bad]], fault, FLAG_OPTION)
             distances[i, j], failed[i[~solved.converged]] = solved.distance, True
             with np.errstate(invalid="ignore"):

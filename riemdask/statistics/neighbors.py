@@ -14,11 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.errors import InputError
-from riemdask.statistics.fit_inputs import UnmaskedScore, class_codes, likeliest
+from riemdask.statistics.fit_inputs import class_codes
 from riemdask.statistics.metric_estimator import MetricEstimator
 from riemdask.statistics.nearest import NearestSearch
+from riemdask.statistics.predictions import ClassifierScore, predicted_classes
 
 MOST_VALUES, MOST_NEIGHBORS = 2**27, 1000
+# Still positive in single precision.
+_NEXT_TO_NOTHING = 1e-30
 
 
 @dataclass(eq=False, repr=False)
@@ -79,12 +82,17 @@ class GeodesicNeighbors(MetricEstimator):
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> csr_matrix:
-        """Sparse (n, fitted rows): ones, or with mode="distance" the distances. Never lazy."""
+        """Sparse (n, fitted rows): ones, or with mode="distance" the distances. Never lazy.
+
+        Without X, a duplicate row is at a distance of 1e-30: sparse arithmetic would drop a zero.
+        """
         require_choice("mode", mode, "connectivity", "distance")
         samples, *found = self._nearest(X, n_neighbors)
         distances, positions = samples.compute(*found)
         self._told(distances, replace(samples, lazy=False))
         known = positions >= 0
+        if X is None:
+            distances = np.where(distances == 0, _NEXT_TO_NOTHING, distances)
         values = distances[known] if mode == "distance" else np.ones(known.sum())
         first = np.r_[0, known.sum(axis=1).cumsum()]
         return csr_matrix((values, positions[known], first), (len(known), len(self.points_)))
@@ -129,7 +137,7 @@ class GeodesicNeighbors(MetricEstimator):
 
 
 @dataclass(eq=False, repr=False)
-class GeodesicNeighborsClassifier(UnmaskedScore, ClassifierMixin, GeodesicNeighbors):
+class GeodesicNeighborsClassifier(ClassifierScore, ClassifierMixin, GeodesicNeighbors):
     """The class that most of a row's geodesic neighbours have; of tied ones, the first.
 
     Parameters
@@ -139,7 +147,7 @@ class GeodesicNeighborsClassifier(UnmaskedScore, ClassifierMixin, GeodesicNeighb
     weights : {"uniform", "distance"}
         With "distance", a vote counts in inverse proportion to its distance.
     on_failure : {"raise", "flag"}
-        With "flag", `predict` gives objects, and None for a row that could not be solved.
+        With "flag", `predict` gives None for a row that could not be solved.
 
     Attributes
     ----------
@@ -166,18 +174,17 @@ class GeodesicNeighborsClassifier(UnmaskedScore, ClassifierMixin, GeodesicNeighb
         return self._keep(samples, self.classes_[self.codes_])
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the votes, (n, K), in the type of X; lazy if X is."""
+        """Each class's share of the votes, (n, K): an array for a data frame; lazy if X is."""
         votes = self._votes(X)
-        return self._told(votes.wrap(votes.data, Layout.along("class", self.classes_)), votes)
+        return self._told(
+            votes.wrap_predictions(votes.data, Layout.along("class", self.classes_)), votes
+        )
 
     def predict(self, X: Any) -> Any:
-        """Classes (n,), in the type of X; lazy if X is."""
+        """Classes (n,): an array for a data frame; lazy if X is."""
         votes = self._votes(X)
-        classes = self.classes_.astype(object) if self.on_failure == "flag" else self.classes_
-        chosen = votes.map(
-            partial(likeliest, classes), name="predict", width=None, dtype=classes.dtype
-        )
-        return self._told(votes.wrap(chosen), votes)
+        chosen = predicted_classes(votes, np.asarray, self.classes_, self.on_failure == "flag")
+        return self._told(chosen, votes)
 
     def _votes(self, X: Any) -> Samples:
         samples, *found = self._nearest(X, None)

@@ -191,7 +191,7 @@ class LogMap:
         coordinates: str = "normal",
         on_failure: str = "raise",
     ) -> "LogMap":
-        return cls(metric, Frame.at(metric, point, coordinates), options, on_failure)
+        return cls(metric._bare, Frame.at(metric, point, coordinates), options, on_failure)
 
     def logs(
         self,

@@ -7,14 +7,15 @@ from typing import Any, Self
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from riemdask.arguments import require_not_negative
+from riemdask.chunked.identity import Outcome
 from riemdask.learning import TangentLearner
-from riemdask.statistics.fit_inputs import UnmaskedScore
 from riemdask.statistics.linear_fit import LinearEstimator, affine
+from riemdask.statistics.predictions import RegressorScore
 from riemdask.statistics.state import Callback, MeanState
 
 
 @dataclass(eq=False, repr=False)
-class TangentRegressor(UnmaskedScore, MultiOutputMixin, RegressorMixin, LinearEstimator):
+class TangentRegressor(RegressorScore, MultiOutputMixin, RegressorMixin, LinearEstimator):
     """Regression on z = M(μ)^½ Log_μ(x), at the Karcher mean μ.
 
     Minimises Σ w (y − β · z − β₀)² + alpha |β|², over β in the span of the leading PGA components.
@@ -38,6 +39,8 @@ class TangentRegressor(UnmaskedScore, MultiOutputMixin, RegressorMixin, LinearEs
     intercept_ : float, or ndarray of shape (T,)
         The prediction at μ.
     n_components_ : int
+    seen_rows_ : ndarray of uint64, or None
+        As in `TangentClassifier`.
     metric_, mean_, variance_, n_iter_, n_flagged_, history_
         As in `KarcherMean`.
 
@@ -76,6 +79,10 @@ class TangentRegressor(UnmaskedScore, MultiOutputMixin, RegressorMixin, LinearEs
         coef = slopes @ axes[varying]
         intercept = mean[D:] - coef @ mean[:D]
         self.n_components_ = len(axes)
+        (targets,) = fitted.samples.compute(fitted.targets.values)
+        self.seen_rows_ = self._keys_of(
+            X, fitted.samples, Outcome.of(len(targets), targets=targets)
+        )
         self.target_layout_, self.target_name_ = fitted.targets.layout, fitted.targets.name
         several = self.target_layout_ is not None
         self.coef_ = coef if several else coef[0]
@@ -89,9 +96,11 @@ class TangentRegressor(UnmaskedScore, MultiOutputMixin, RegressorMixin, LinearEs
         return learner
 
     def predict(self, X: Any) -> Any:
-        """Predictions in the type of X, shaped and labelled like the targets; lazy if X is."""
+        """Predictions, shaped like the targets: an array for a data frame; lazy if X is."""
         coordinates = self._tangent_samples(X)
         layout = self.target_layout_
         linear = partial(affine, self.coef_.T, self.intercept_)
         values = coordinates.map(linear, name="predict", width=layout.size if layout else None)
-        return self._told(coordinates.wrap(values, layout, self.target_name_), coordinates)
+        return self._told(
+            coordinates.wrap_predictions(values, layout, self.target_name_), coordinates
+        )

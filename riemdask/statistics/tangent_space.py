@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from riemdask.arguments import require_choice
 from riemdask.chunked import Samples, as_samples
+from riemdask.chunked.hashing import NO_KEYS
+from riemdask.chunked.identity import Identity, Outcome
 from riemdask.errors import InputError
 from riemdask.geometry import Metric
 from riemdask.statistics.karcher import Trial
@@ -74,6 +76,10 @@ class TangentEstimator(MeanEstimator):
             if hasattr(space, name):
                 setattr(self, name, getattr(space, name))
         return self._in_own_coordinates(tangents)
+
+    def _keys_of(self, X: Any, samples: Samples, outcome: Outcome) -> np.ndarray | None:
+        """For `seen_rows_`. `Tangents` hold only coordinates, so their owner must record them."""
+        return NO_KEYS if isinstance(X, Tangents) else Identity.of(samples, outcome).keys()
 
     def _log_map(self) -> LogMap:
         options = self._options()

@@ -16,6 +16,11 @@ from pydantic import (
 from riemdask.errors import InputError
 from riemdask.storage.location import Location, Where, is_absolute
 
+# The variables that hold the columns of `RunOptions`.
+BY, AFTER = "test.by", "test.after"
+# The coordinate with each row's place in the input, from 0, if any row was dropped.
+INPUT_ROW = "input_row"
+
 
 def _as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
@@ -108,6 +113,13 @@ class InputOptions(BaseModel):
 
         changes = {role: list(map(found, getattr(self, role))) for role in ("label", "target")}
         return self.model_copy(update={role: names for role, names in changes.items() if names})
+
+
+class RunOptions(InputOptions):
+    """With the columns that [test] names. They are read beside the rows, and are no features."""
+
+    by: _Text = None
+    after: _Text = None
 
 
 def parse_options(values: dict[str, Any]) -> InputOptions:

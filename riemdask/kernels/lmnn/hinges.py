@@ -62,9 +62,13 @@ def laplacian_product(
 
 @kernel
 def hinge(
-    margins: np.ndarray, anchors: np.ndarray, distances: np.ndarray, margin_slopes: np.ndarray
+    margins: np.ndarray,
+    weights: np.ndarray,
+    anchors: np.ndarray,
+    distances: np.ndarray,
+    margin_slopes: np.ndarray,
 ) -> tuple[float, np.ndarray]:
-    """Σ_p Σ_j h(margins[anchors[p], j] − distances[p]), for the rounded hinge h.
+    """Σ_p weights[a] Σ_j h(margins[a, j] − distances[p]), for a = anchors[p] and the hinge h.
 
     Returns the sum and its derivative in each distance. Its derivative in `margins` (n, k) is
     added to `margin_slopes`.
@@ -76,9 +80,10 @@ def hinge(
         for j in range(margins.shape[1]):
             excess = max(margins[a, j] - distances[p], 0.0)
             slope = min(excess / ROUNDING, 1.0)
-            total += slope * (excess - 0.5 * ROUNDING * slope)
-            margin_slopes[a, j] += slope
-            slopes[p] -= slope
+            weighted = weights[a] * slope
+            total += weighted * (excess - 0.5 * ROUNDING * slope)
+            margin_slopes[a, j] += weighted
+            slopes[p] -= weighted
     return total, slopes
 
 

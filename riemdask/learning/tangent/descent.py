@@ -39,6 +39,7 @@ class Descent:
     head: Head
     full: bool
     jitter: np.ndarray  # (D,): noise on each training row, which smooths the map between rows
+    units: np.ndarray  # of the held-out rows, which count as one where they share it
     random: np.random.Generator
     on_check: Callable[[dict[str, float]], None]
     history: list[dict[str, float]] = field(default_factory=list)
@@ -90,7 +91,7 @@ class Descent:
             verdict = self._judge(average, *held_out)
             if verdict.losses.mean() < best.losses.mean():
                 best, best_step = verdict, step
-            if _beats(verdict, blind, 1) and not _beats(best, verdict, 2):
+            if self._beats(verdict, blind, 1) and not self._beats(best, verdict, 2):
                 kept, kept_values, kept_step = verdict, average.copy(), step
             if step > max(2 * best_step, kept_step + _PATIENCE):
                 break
@@ -136,6 +137,11 @@ class Descent:
         self._record(verdict)
         return verdict
 
+    def _beats(self, one: Verdict, other: Verdict, standard_errors: float) -> bool:
+        gains = other.losses - one.losses
+        deviations = np.bincount(self.units, gains - gains.mean())
+        return bool(gains.sum() > standard_errors * np.linalg.norm(deviations))
+
     def _record(self, verdict: Verdict | None) -> None:
         record = {
             "step": self.n_steps,
@@ -161,11 +167,6 @@ class Descent:
         for name, like in self.start.items():
             named[name], at = values[at : at + like.size].reshape(like.shape), at + like.size
         return named
-
-
-def _beats(one: Verdict, other: Verdict, standard_errors: float) -> bool:
-    gains = other.losses - one.losses
-    return bool(gains.mean() > standard_errors * gains.std() / np.sqrt(len(gains)))
 
 
 def _interval(steps: int) -> int:

@@ -10,23 +10,22 @@ from sklearn.cluster import KMeans
 from sklearn.utils import Tags, check_random_state
 
 from riemdask.arguments import require_choice, require_count
-from riemdask.chunked import Samples, as_samples
+from riemdask.chunked import as_samples
 from riemdask.chunked.estimator import ChunkedEstimator, progress_bar
+from riemdask.chunked.identity import Identity, Outcome
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.geometry.tensors import DEFAULT_RANK
-from riemdask.learning.axes import column_deviations, column_scale
+from riemdask.learning.axes import column_scale
 from riemdask.learning.blending import IN_PYTHON, Words, one_thread, require_form, require_memory
-from riemdask.learning.classes import encode_labels, sample_classes
+from riemdask.learning.classes import encode_labels
 from riemdask.learning.tangent.blend import RoughMetric, flat_blend
-from riemdask.learning.tangent.descent import Batches, Descent
+from riemdask.learning.tangent.descent import Descent
+from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.heads import ClassHead, Head, NumberHead
+from riemdask.learning.weighted import Counted
 
 MOST_FEATURES = 256
 MOST_COMPONENTS = 256
-BATCH = 64
-# Rows in the calling process at once, and how often they are gone through before the next draw.
-_DRAW, _ROUNDS = 16_384, 2
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 1000
 # Whole numbers are classes if they take this few values; or up to 100, with five rows for each.
 _FEW_VALUES = 20
 
@@ -96,14 +95,21 @@ class TangentLearner(ChunkedEstimator):
     progress: bool | None = None
     sample_dim: str | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from X (n, ...), and from labels (n,) or numbers (n,) or (n, T)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from X (n, ...), and from labels (n,) or numbers (n,) or (n, T).
+
+        `sample_weight` (n,) is relative. Copies of a row, and rows with one label in the index of
+        X, are held out together.
+        """
         self._check_arguments()
         samples = self._fit_samples(X)
         require_tangent_size(self, samples.n_samples, samples.n_features)
-        head, y, strata = self._fit_target(samples, y)
+        counted = Counted.of(samples, sample_weight)
+        samples = counted.samples
+        head, y, strata, outcome = self._fit_target(counted, y)
+        identity = Identity.of(samples, outcome)
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        rows = _Rows(samples, y, strata, random)
+        rows = Draws(counted, y, strata, identity.units, random)
         steps = _steps(samples.n_samples) if self.max_iter == "auto" else int(self.max_iter)
         bar = progress_bar("Learning the metric", "step", self.progress, total=steps)
 
@@ -120,7 +126,7 @@ class TangentLearner(ChunkedEstimator):
             full = self.form != "diagonal"
             classes = self.classes_ is not None
             jitter = _jitter(samples.n_samples, samples.n_features, classes) * rows.varying
-            descent = Descent(start, head, full, jitter, random, show)
+            descent = Descent(start, head, full, jitter, rows.held_out_units, random, show)
             batches = rows.batches(rows.training), rows.batches(np.arange(samples.n_samples))
             parameters, sharpness = descent.run(*batches, rows.held_out, steps)
             metric = RoughMetric(parameters).in_units(rows.origin, rows.scale, full)
@@ -129,7 +135,8 @@ class TangentLearner(ChunkedEstimator):
                 self.projection_ = at_base @ (rows.scale[:, None] * parameters["projection"])
                 self.prototypes_, self.sharpness_ = parameters["prototypes"].copy(), sharpness
         self.history_, self.n_iter_ = pd.DataFrame(descent.history), descent.n_steps
-        self.base_point_, self.metric_ = rows.origin, metric
+        self.base_point_ = rows.origin
+        self.metric_ = metric._having_seen(identity.keys())
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -145,14 +152,14 @@ class TangentLearner(ChunkedEstimator):
         require_form(self.form, self.rank)
         require_choice("target", self.target, "auto", "classes", "numbers")
 
-    def _fit_target(self, samples: Samples, y: Any) -> tuple[Head, np.ndarray, np.ndarray]:
-        """The head, y as it takes it, and each row's stratum."""
+    def _fit_target(self, counted: Counted, y: Any) -> tuple[Head, np.ndarray, np.ndarray, Outcome]:
+        """The head, y as it takes it, each row's stratum, and the keys of y."""
         if y is None:
             raise InputError(
                 "TangentLearner requires y to be passed, but the target y is None. "
                 "Without labels, use LocalCovariance."
             )
-        (values,) = samples.compute(samples.align(y, "y"))
+        values = counted.values(y)
         self.classes_: np.ndarray | None = None
         if self.target == "classes" or (self.target == "auto" and _are_classes(values)):
             self.classes_, codes = several_classes(values, "use TangentRegressor")
@@ -164,66 +171,20 @@ class TangentLearner(ChunkedEstimator):
                     RiemdaskWarning,
                     stacklevel=3,
                 )
-            return ClassHead(counts / len(codes), self.n_components), codes, codes
+            head = ClassHead(np.bincount(codes, counted.weights) / len(codes), self.n_components)
+            return head, codes, codes, Outcome.of(len(codes), labels=values)
         numbers = np.asarray(as_samples(values.reshape(len(values), -1), name="y").data)
         if not np.ptp(numbers, axis=0).any():
             raise InputError(
                 f"y is the same in all {len(numbers)} sample(s): there is nothing to learn from."
             )
         scores = (numbers - numbers.mean(axis=0)) / column_scale(numbers)
-        return NumberHead(), scores, np.zeros(len(scores), int)
-
-
-class _Rows:
-    """Seeded draws of rows in standard units, the same however the data are chunked.
-
-    Attributes
-    ----------
-    training : ndarray
-        The positions of the rows that are not held out.
-    sample, held_out : tuple
-        x and y: of one draw of training rows with every class in it, and of the held-out rows.
-    """
-
-    def __init__(
-        self, samples: Samples, y: np.ndarray, strata: np.ndarray, random: np.random.Generator
-    ) -> None:
-        self._samples, self._y, self._random = samples, y, random
-        order = random.permutation(len(y))
-        # Each class keeps a row to learn from.
-        spare = np.delete(order, np.unique(strata[order], return_index=True)[1])
-        held = spare[: min(int(np.ceil(_HELD_OUT_SHARE * len(y))), _MOST_HELD_OUT)]
-        self.training = np.delete(np.arange(len(y)), held)
-        drawn = self.training[sample_classes(strata[self.training], _DRAW, random)[0]]
-        self._at_hand = np.union1d(drawn, held)
-        (points,) = samples.take(self._at_hand)
-        self.origin = np.median(points, axis=0)
-        self.varying = column_deviations((points - points[0]).var(axis=0), points[0]) > 0
-        # The deviation of a normal column; a long tail doesn't squeeze the other rows together.
-        spread = np.sqrt(np.pi / 2) * np.abs(points - self.origin).mean(axis=0)
-        self.scale = np.where(self.varying, spread, 1.0)
-        self._x = self._standard(points)
-        # With one row in each class there is nothing else to judge by.
-        self.sample, self.held_out = self._get(drawn), self._get(held if len(held) else drawn)
-
-    def batches(self, rows: np.ndarray) -> Batches:
-        while True:
-            for draw in np.array_split(self._random.permutation(rows), -(-len(rows) // _DRAW)):
-                x, y = self._get(draw)
-                for _ in range(_ROUNDS):
-                    order = self._random.permutation(len(y))
-                    for batch in np.array_split(order, max(round(len(y) / BATCH), 1)):
-                        yield x[batch], y[batch]
-
-    def _get(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.sort(rows)
-        if np.isin(rows, self._at_hand).all():
-            return self._x[np.searchsorted(self._at_hand, rows)], self._y[rows]
-        return self._standard(self._samples.take(rows)[0]), self._y[rows]
-
-    def _standard(self, points: np.ndarray) -> np.ndarray:
-        # Rounded to singles, other units give the same bits, and so the same descent.
-        return ((points - self.origin) / self.scale * self.varying).astype(np.float32).astype(float)
+        return (
+            NumberHead(),
+            scores,
+            np.zeros(len(scores), int),
+            Outcome.of(len(scores), targets=numbers),
+        )
 
 
 def several_classes(labels: np.ndarray, for_numbers: str) -> tuple[np.ndarray, np.ndarray]:

@@ -97,7 +97,9 @@ class Analysis:
     ) -> None:
         for name, variables in self.tables.items():
             sides = ["held_out"] if forms and results["held_out"].any() else []
-            table = results[[v for v in (*variables, *sides, "status") if v in results]]
+            table = results[
+                [v for v in (*variables, *sides, "set_aside", "status") if v in results]
+            ]
             for form in forms:
                 export_table(table, place(f"{name}.{form}"))
 

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from pydantic import Field
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -27,14 +27,14 @@ from riemdask.learning.tangent import require_tangent_size
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.analyses.classification_analysis import (
     ClassificationAnalysis,
-    classifier_of,
-    held_out_scores,
-    predicted_codes,
+    judge,
 )
-from riemdask.pipeline.noise import compare_losses, compare_mistakes
-from riemdask.pipeline.prepared import Prepared, Setup
+from riemdask.pipeline.class_scores import Judged
+from riemdask.pipeline.noise import LOTS, by_lot, compare_losses
+from riemdask.pipeline.prepared import Mapped, Prepared, Setup
 from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.report.payoff import payoff, payoff_chapter
+from riemdask.pipeline.rows import by_unit
 from riemdask.pipeline.sections import OneOrMany, RunConfig, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.plot._drawing import class_codes
@@ -50,7 +50,6 @@ _MOST_CELLS = 10_000_000
 # Boosting grows a hundred trees for each class, and for each target.
 _MOST_BOOSTED_CLASSES = 100
 _MOST_TARGETS = 10
-_GROUPS = 4_096
 _PENALTY = 0.1
 
 
@@ -103,30 +102,23 @@ class _Contest:
 
     def outcomes(self) -> list[Record]:
         """One record for the classes, or one for each target."""
-        data, test = self.data, self.data.mapped[1]
+        data = self.data
         wanted = [method for method in _METHODS if method in self.settings.methods]
         left_out = {method: why for method in wanted if (why := self._obstacle(method))}
-        # For classes, chance is read from the confusion matrix.
+        # For classes, chance needs no fit.
         wanted += ["chance"] * (self.role == "target")
         rivals = {method: self._predictions(method) for method in wanted if method not in left_out}
 
         def build(stage: Stage) -> Record:
-            truth = as_samples(self._truth(1))
-            if self.role == "label":
-                ours = predicted_codes(classifier_of(data), test)
-            else:
-                ours = self.ours.predict(test.tangents).data
-            theirs = [rival.open(_PREDICTIONS)["predicted"].data for rival in rivals.values()]
-            columns = [truth.align(a.reshape(len(a), -1), "predictions") for a in (ours, *theirs)]
-            status = truth.align(test.logs["status"].data, "status")
-            sums = partial(_loss_sums, self.role == "label")
-            counts, losses, wins = truth.reduce(sums, status, *columns, name="losses", offset=True)
-            return {"outcomes": self._judged(list(rivals), counts, losses, wins)}
+            theirs = {m: rival.open(_PREDICTIONS)["predicted"].data for m, rival in rivals.items()}
+            compare = self._of_classes if self.role == "label" else self._of_targets
+            return {"outcomes": compare(data.mapped[1], theirs)}
 
         after = data.fingerprints + [rival.fingerprint for rival in rivals.values()]
         stage = data.stages.run(f"{self.role}-comparison", after, data.seed, build)
         n_train = data.mapped[0].part.size
         shared = {
+            "n_units": len(np.unique(data.solved[1].part.units)),
             "n_train": n_train,
             "n_sampled": min([n_train, *(rival.facts["n_sampled"] for rival in rivals.values())]),
             "is_constant": len(self.ours.metric_.centers) == 1,
@@ -134,54 +126,68 @@ class _Contest:
         }
         return [outcome | shared for outcome in stage.facts["outcomes"]]
 
-    def _judged(
-        self, methods: list[str], counts: np.ndarray, losses: np.ndarray, wins: np.ndarray
-    ) -> list[Record]:
-        """From the sums of `_loss_sums`, in which the run's own model comes first."""
-        losses = losses[counts > 0]
-        outcomes: list[Record] = []
-        for at in range(losses.shape[2]):
-            errors = losses[:, :, at].sum(axis=0) / counts.sum()
-            if self.role == "label":
-                name = None
-                beside = [compare_mistakes(*pair) for pair in wins[1:].tolist()]
-            else:
-                name, errors = self.data.rows.train.data["output"].values[at], np.sqrt(errors)
-                ours, *theirs = losses[:, :, at].T
-                beside = [compare_losses(ours, each, self.data.seed) for each in theirs]
-            rivals = zip(methods, errors[1:].tolist(), beside, strict=True)
-            outcomes.append(
-                {
-                    "target": name,
-                    "n": int(counts.sum()),
-                    "error": float(errors[0]),
-                    "against": {m: {"error": error, "ours_is": is_} for m, error, is_ in rivals},
-                }
-            )
-        if self.role == "label":
-            scores = held_out_scores(self.data)
-            outcome = "lower" if scores["beats_chance"] else "level"
-            outcomes[0]["against"]["chance"] = {"error": scores["chance"], "ours_is": outcome}
+    def _of_classes(self, test: Mapped, rivals: dict[str, da.Array]) -> list[Record]:
+        """By log loss, which a model can't lower by leaving a rare class out."""
+        seed, classes = self.data.seed, self.ours.classes_
+        ours = judge(test, classes, self.ours.predict_proba(test.tangents).data, seed)
+        if ours is None:
+            return []
+
+        def scores(judged: Judged) -> Record:
+            wrong = judged.probabilities.argmax(axis=1) != judged.truth
+            return {"error": float(wrong.mean()), **judged.measures()}
+
+        own_losses, against = by_lot(ours.losses, ours.units), {}
+        for method, probabilities in rivals.items():
+            theirs = judge(test, classes, probabilities, seed)
+            assert theirs is not None
+            ours_is = compare_losses(own_losses, by_lot(theirs.losses, theirs.units), seed)
+            against[method] = scores(theirs) | {"ours_is": ours_is}
+        learned = ours.beats_chance(seed)
+        is_lower = learned and ours.losses.mean() < ours.blind.losses.mean()
+        against["chance"] = scores(ours.blind) | {"ours_is": "lower" if is_lower else "level"}
+        found = {"target": None, "n": len(ours.truth), "learned": learned, "against": against}
+        return [found | scores(ours)]
+
+    def _of_targets(self, test: Mapped, rivals: dict[str, da.Array]) -> list[Record]:
+        truth = as_samples(self._truth(1))
+        guesses = [self.ours.predict(test.tangents).data, *rivals.values()]
+        columns = [truth.align(each.reshape(len(each), -1), "predictions") for each in guesses]
+        status = truth.align(test.logs["status"].data, "status")
+        lots = truth.align(test.part.units % LOTS, "units")
+        counts, losses = truth.reduce(_squared_errors, status, lots, *columns, name="losses")
+        outcomes = []
+        for name, each in zip(test.part.data["output"].values, losses[counts > 0].T, strict=False):
+            errors = np.sqrt(each.sum(axis=1) / counts.sum()).tolist()
+            against = {
+                method: {"error": error, "ours_is": compare_losses(each[0], theirs, self.data.seed)}
+                for method, error, theirs in zip(rivals, errors[1:], each[1:], strict=True)
+            }
+            found = {"target": name, "n": int(counts.sum()), "error": errors[0], "against": against}
+            outcomes.append(found | {"learned": against["chance"]["ours_is"] == "lower"})
         return outcomes
 
     def _predictions(self, method: str) -> Stage:
         """A rival's for the held-out rows. They outlast a change of the run's own metric."""
         data, model = self.data, self._model(method)
+        classes = [str(value) for value in getattr(self.ours, "classes_", ())]
 
         def build(stage: Stage) -> Record:
-            X, y = self._sample
+            X, y, units = self._sample
             # The run's own stages have said what there is to say about these rows.
             with warnings.catch_warnings(action="ignore", category=RiemdaskWarning):
-                model.fit(X, y[:, 0] if self.role == "label" else y)
+                model.fit(
+                    by_unit(X, units) if method == "constant" else X, y[:, 0] if classes else y
+                )
             rows, predict = [data.mapped[1].features["X"].data], partial(_predict, model)
-            predicted = map_blocks(predict, rows, name=f"predict-{method}", width=y.shape[1])
+            width = len(classes) or y.shape[1]
+            predicted = map_blocks(predict, rows, name=f"predict-{method}", width=width)
             stage.write(xr.Dataset({"predicted": (("sample", "output"), predicted)}), _PREDICTIONS)
             return {"n_sampled": len(X)}
 
         parameters = {k: v for k, v in model.get_params().items() if np.isscalar(v)}
-        classes = [str(value) for value in getattr(self.ours, "classes_", ())]
         settings = [parameters, classes, self.settings.max_samples, data.seed]
-        after = [part.prepared for part in data.mapped]
+        after = [part.prepared for part in data.mapped[:2]]
         return data.stages.run(f"{self.role}-{method}", after, settings, build)
 
     def _model(self, method: str) -> Any:
@@ -231,7 +237,7 @@ class _Contest:
 
     @cached_property
     def _sample(self) -> tuple[np.ndarray, ...]:
-        """The training rows, or a seeded sample of them that keeps every class."""
+        """The training rows, or a seeded sample that keeps every class: X, y and their units."""
         rows, truth = as_samples(self.data.mapped[0].features["X"]), self._truth(0)
         random = np.random.default_rng(self.data.seed)
         if self.role == "label":
@@ -239,7 +245,8 @@ class _Contest:
             chosen, _ = sample_classes(codes, self._size, random)
         else:
             chosen = random.choice(rows.n_samples, self._size, replace=False)
-        return rows.take(chosen, rows.align(truth, self.role))
+        units = self.data.mapped[0].part.units[np.sort(chosen)]
+        return *rows.take(chosen, rows.align(truth, self.role)), units
 
     def _truth(self, part: int) -> da.Array:
         """(n, T): the first targets, or each label's position among the classes."""
@@ -251,22 +258,16 @@ class _Contest:
 
 
 def _predict(model: Any, X: np.ndarray) -> np.ndarray:
-    return np.asarray(model.predict(X), float).reshape(len(X), -1)
+    predict = model.predict_proba if is_classifier(model) else model.predict
+    return np.asarray(predict(X), float).reshape(len(X), -1)
 
 
-def _loss_sums(
-    classes: bool, truth: np.ndarray, status: np.ndarray, *guesses: np.ndarray, first_row: int
-) -> tuple[np.ndarray, ...]:
-    """Over the solved rows, dealt into G groups so that a bootstrap needs no list of them.
-
-    Returns the groups' sizes (G,), each model's losses (G, M, T), and in how many rows the first
-    model has the lesser and the greater loss (M, 2).
-    """
-    solved = np.flatnonzero(status == Status.CONVERGED)
+def _squared_errors(
+    truth: np.ndarray, status: np.ndarray, lots: np.ndarray, *guesses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Over the solved rows: each lot's size (L,), and each model's losses there (L, M, T)."""
+    solved = status == Status.CONVERGED
     misses = np.stack([each[solved, : truth.shape[1]] - truth[solved] for each in guesses], axis=1)
-    losses = (misses != 0).astype(float) if classes else misses**2
-    groups, sums = (first_row + solved) % _GROUPS, np.zeros((_GROUPS, *losses.shape[1:]))
-    np.add.at(sums, groups, losses)
-    gaps = losses[:, :, 0] - losses[:, :1, 0]
-    wins = np.stack([(gaps > 0).sum(axis=0), (gaps < 0).sum(axis=0)], axis=1)
-    return np.bincount(groups, minlength=_GROUPS), sums, wins
+    sums = np.zeros((LOTS, *misses.shape[1:]))
+    np.add.at(sums, lots[solved], misses**2)
+    return np.bincount(lots[solved], minlength=LOTS), sums

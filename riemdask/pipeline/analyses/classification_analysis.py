@@ -11,10 +11,10 @@ from pydantic import Field
 
 from riemdask.chunked import as_samples
 from riemdask.chunked.blocks import map_blocks, reduce_blocks
-from riemdask.errors import InputError, SolverError
+from riemdask.errors import InputError, SolverError, Status
 from riemdask.learning import TangentLearner
 from riemdask.pipeline.analyses import Analysis
-from riemdask.pipeline.noise import compare_mistakes
+from riemdask.pipeline.class_scores import Judged
 from riemdask.pipeline.plan import count_classes
 from riemdask.pipeline.prepared import Mapped, Prepared, Setup, image_dims
 from riemdask.pipeline.report.chapter import Chapter, Subject, is_image
@@ -35,6 +35,8 @@ _UNKNOWN = "(other)"
 _FEW_OF_A_CLASS = 3
 _IMAGES_ACROSS = 15
 _PLACES_SEEN = 5_000
+# Probabilities are judged in memory: beyond this many, those of a seeded sample of the rows.
+_MOST_PROBABILITIES = 2**22
 
 
 class ClassificationSection(Section):
@@ -69,7 +71,7 @@ class ClassificationAnalysis(Analysis):
         found = {
             "n_classes": len(classifier.classes_),
             "n_components": classifier.prototypes_.shape[1],
-            "n_classified": sum(part.part.size for part in parts),
+            "n_classified": sum(part.solved.part.size for part in data.mapped),
             "train": None,
             "test": None,
         }
@@ -78,9 +80,10 @@ class ClassificationAnalysis(Analysis):
 
         def build(stage: Stage) -> Record:
             sides = {}
-            for held_out, part in zip(data.held_out, parts, strict=True):
+            for side, part in data.sides.items():
                 counts, unknown = _confusion(classifier, part)
-                sides["test" if held_out else "train"] = _scores(counts, classifier.classes_)
+                sides[side] = _counted_scores(counts, classifier.classes_)
+                sides[side] |= _probability_scores(classifier, part, data.seed)
                 if unknown:
                     data.stages.warn(
                         f"The model has never seen the label of {counted(counts[-1].sum(), 'row')}"
@@ -89,7 +92,7 @@ class ClassificationAnalysis(Analysis):
             stage.write(xr.Dataset({"counts": (("true", "predicted"), counts)}), "counts.zarr")
             return sides
 
-        stage = data.stages.run("confusion", data.fingerprints, data.held_out, build)
+        stage = data.stages.run("confusion", data.fingerprints, data.seed, build)
         sides = {side: stage.facts.get(side) for side in ("train", "test")}
         return found | sides | {"stage": stage}
 
@@ -136,7 +139,8 @@ class ClassificationAnalysis(Analysis):
             return [f"{head}: {counted(summary['n_classified'], 'row')} classified."]
         rows = counted(scores["n"], "held-out row" if summary["test"] else "training row")
         chance = "" if scores["beats_chance"] else ", no better than chance"
-        return [f"{head}: {scores['error']:.1%} of {rows} misclassified{chance}."]
+        auc = "" if scores["auc"] is None else f", AUC {scores['auc']:.3f}"
+        return [f"{head}: {scores['error']:.1%} of {rows} misclassified{auc}{chance}."]
 
     @staticmethod
     def report(subject: Subject) -> Chapter | None:
@@ -151,15 +155,35 @@ def classifier_of(data: Prepared) -> TangentClassifier:
     return data.model.estimators[CLASSIFIER]
 
 
+def judge(part: Mapped, classes: np.ndarray, probabilities: da.Array, seed: int) -> Judged | None:
+    """The probabilities (n, K) of a part's solved rows whose label is known; None without any."""
+    truth = class_codes(part.features["label"].values, classes)
+    rows = np.flatnonzero((truth >= 0) & (part.logs["status"].values == Status.CONVERGED))
+    if len(rows) > (most := _MOST_PROBABILITIES // len(classes)):
+        rows = np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    if not len(rows):
+        return None
+    (taken,) = as_samples(probabilities, allow_nan=True).take(rows)
+    return Judged(taken, truth[rows], part.part.units[rows])
+
+
+def _probability_scores(classifier: TangentClassifier, part: Mapped, seed: int) -> Record:
+    classes = classifier.classes_
+    judged = judge(part, classes, classifier.predict_proba(part.tangents).data, seed)
+    if judged is None:
+        return {"auc": None, "log_loss": None, "beats_chance": False}
+    rare = None if judged.rare_class is None else class_name(classes[judged.rare_class])
+    return judged.measures() | {
+        "chance_log_loss": float(judged.blind.losses.mean()),
+        "beats_chance": judged.beats_chance(seed),
+        "calibration": judged.calibration() | {"class": rare},
+    }
+
+
 def predicted_codes(classifier: TangentClassifier, part: Mapped) -> da.Array:
     """Each row's position among the classes; -1 for a flagged row."""
     probabilities = classifier.predict_proba(part.tangents).data
     return map_blocks(_likeliest, [probabilities], name="classify", width=None, dtype=np.int64)
-
-
-def held_out_scores(data: Prepared) -> Record:
-    classifier = classifier_of(data)
-    return _scores(_confusion(classifier, data.solved[1])[0], classifier.classes_)
 
 
 def _likeliest(probabilities: np.ndarray) -> np.ndarray:
@@ -198,21 +222,16 @@ def _add_counts(left: Any, right: Any) -> tuple[Any, list[str]]:
     return left[0] + right[0], [*dict.fromkeys(left[1] + right[1])][:_MOST_UNKNOWN]
 
 
-def _scores(counts: np.ndarray, classes: np.ndarray) -> Record:
+def _counted_scores(counts: np.ndarray, classes: np.ndarray) -> Record:
     """The error, beside that of always naming the class that is commonest in these rows."""
     total, right, sizes = int(counts.sum()), np.diag(counts), counts[:-1].sum(axis=1)
-    common, lucky = sizes.argmax(), sizes.max()
-    wins, losses = right.sum() - right[common], lucky - right[common]
     # Rows of one class, which no guess can beat, are held against a guess among all classes.
-    if np.count_nonzero(sizes) == 1:
-        lucky = lucky / len(classes)
-        wins, losses = right.sum(), np.ceil(lucky)
+    lucky = sizes.max() / (len(classes) if np.count_nonzero(sizes) == 1 else 1)
     never = (right == 0) & (sizes >= _FEW_OF_A_CLASS)
     return {
         "n": total,
         "error": float(1 - right.sum() / total),
         "chance": float(1 - lucky / total),
-        "beats_chance": compare_mistakes(int(wins), int(losses)) == "lower",
         "unknown_labels": int(counts[-1].sum()),
         "never_found": [class_name(value) for value in classes[never]],
     }

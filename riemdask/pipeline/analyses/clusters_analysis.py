@@ -27,6 +27,7 @@ from riemdask.pipeline.report.chapter import (
     number,
     picture,
 )
+from riemdask.pipeline.rows import Side, naming
 from riemdask.pipeline.sections import Section
 from riemdask.pipeline.stages import Stage
 from riemdask.statistics import GeodesicKMeans, GeodesicNeighbors
@@ -35,10 +36,12 @@ from riemdask.statistics.kmeans import MOST_CLUSTERS, clearest_count
 from riemdask.statistics.neighbors import MOST_VALUES
 from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
-from riemdask.wording import counted
+from riemdask.wording import counted, named
 
 _MOST_AUTO, _ROWS_FOR_AUTO = 12, 512
 _LISTED = 10
+# Strays are so few, and below this share of the mean size of a cluster.
+_FEW_STRAYS, _STRAY_SHARE = 10, 0.04
 # Distances only rank rows and centres here.
 _TIGHTEST_TOL = 1e-4
 
@@ -83,13 +86,22 @@ class ClustersAnalysis(Analysis):
             most = int(np.clip(train.n_samples // 10, 2, _MOST_AUTO))
             count = clearest_count(space.metric_, sample, most, data.seed)
         seeded = partial(GeodesicKMeans, count, random_state=data.seed, progress=False)
-        model, plain = seeded(space.metric_, **solving).fit(train), seeded().fit(train)
-        labels = [train.align(model.labels_, "labels"), *map(model.predict, parts[1:])]
-        columns: dict[str, Any] = {"cluster": ("sample", da.concatenate(labels))}
-        if voters := min(self.settings.n_neighbors, train.n_samples - 1):
-            search = GeodesicNeighbors(voters, space.metric_, **solving).fit(train)
-            gaps = [search.kneighbors(rows)[0].mean(axis=1) for rows in (None, *parts[1:])]
-            columns["neighbor_distance"] = ("sample", da.concatenate([*map(da.asarray, gaps)]))
+        voters = min(self.settings.n_neighbors, train.n_samples - 1)
+        with naming(data.solved[0].part):
+            model, plain = seeded(space.metric_, **solving).fit(train), seeded().fit(train)
+            found_rows = {"cluster": [model.labels_]}
+            if voters:
+                search = GeodesicNeighbors(voters, space.metric_, **solving).fit(train)
+                found_rows["neighbor_distance"] = [search.kneighbors()[0].mean(axis=1)]
+        for others, X in zip(data.solved[1:], parts[1:], strict=True):
+            with naming(others.part):
+                found_rows["cluster"].append(model.predict(X).compute())
+                if voters:
+                    gaps = search.kneighbors(X)[0].mean(axis=1)
+                    found_rows["neighbor_distance"].append(gaps.compute())
+        columns: dict[str, Any] = {
+            name: ("sample", np.concatenate(each)) for name, each in found_rows.items()
+        }
         rows = da.concatenate(parts)
         if train.n_features > 2:
             rows = Whitener(2, whiten=False).fit(train).transform(rows)
@@ -119,11 +131,13 @@ class ClustersAnalysis(Analysis):
         starts = dict(zip(data.mapped, [0, data.solved[0].part.size], strict=False))
 
         def of_part(name: str, part: Mapped) -> da.Array:
+            blank = da.full_like(stored[name].data[:1], -1 if name == "cluster" else np.nan)
+            if part.part.side == Side.ASIDE:
+                return blank.repeat(part.part.size, axis=0)
             values = stored[name].data[starts[part] : starts[part] + part.solved.part.size]
             if part.solved is part:
                 return values
             solved = part.logs["status"].values == 0
-            blank = da.full_like(values[:1], -1 if name == "cluster" else np.nan)
             return da.concatenate([blank, values])[solved.cumsum() * solved]
 
         return xr.Dataset(
@@ -167,7 +181,24 @@ class ClustersAnalysis(Analysis):
                     "caution", f"The clusters {why if found['converged'] else 'had not settled'}."
                 )
             )
+        checks += _stray_checks(found, rows)
         return Chapter("Clusters", [_answer(found)], checks, pictures, tables, rank=25)
+
+
+def _stray_checks(found: Record, rows: xr.Dataset) -> list[Check]:
+    """A cluster that a few far rows have to themselves is one fewer for all others."""
+    sizes = np.array(found["sizes"])
+    few = (sizes > 0) & (sizes <= _FEW_STRAYS) & (sizes < _STRAY_SHARE * sizes.mean())
+    if not few.any():
+        return []
+    strays = rows["sample"].values[np.isin(rows["cluster"].values, np.flatnonzero(few))]
+    return [
+        Check(
+            "failed",
+            f"A few rows have {counted(few.sum(), 'cluster')} to themselves: "
+            f"{named(strays.tolist(), _LISTED)}. Mend or drop them, or ask for other clusters.",
+        )
+    ]
 
 
 def _sizes(found: Record) -> str:
@@ -200,15 +231,18 @@ def _cluster_table(found: Record) -> Table:
 
 
 def _far_table(rows: xr.Dataset, positions: np.ndarray, usual: float, found: Record) -> Table:
-    named = "sample" in rows.coords
-    names = rows["sample"].values if named else positions
+    names = rows["sample"].values if "sample" in rows.coords else positions
     each = zip(names, rows["cluster"].values, rows["neighbor_distance"].values, strict=True)
     return Table(
         "The rows that lie farthest from their "
         f"{counted(found['n_neighbors'], 'nearest training row')}, "
         f"by mean geodesic distance. The median row's is {number(usual)}.",
-        [rows.attrs.get("id_name") or ("row" if named else "row, from 0"), "cluster", "distance"],
-        [[str(name), str(cluster), number(gap)] for name, cluster, gap in each],
+        [
+            rows.attrs.get("id_name") or ("row, from 0" if names.dtype.kind == "i" else "row"),
+            "cluster",
+            "distance",
+        ],
+        [[str(name), str(cluster), number(gap)] for name, cluster, gap in each if cluster >= 0],
     )
 
 

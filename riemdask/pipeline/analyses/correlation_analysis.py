@@ -25,12 +25,13 @@ from riemdask.errors import InputError
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.analyses.pga_analysis import count_components, pga_of
 from riemdask.pipeline.prepared import Prepared, Setup
-from riemdask.pipeline.reading import Rows, select_features
+from riemdask.pipeline.reading import select_features
 from riemdask.pipeline.report.chapter import (
     Chapter,
     Subject,
 )
 from riemdask.pipeline.report.dependence_chapter import dependence_chapter, ranked
+from riemdask.pipeline.rows import Rows
 from riemdask.pipeline.sections import OneOrMany, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.storage.export import write_csv

@@ -10,20 +10,23 @@ from matplotlib.axes import Axes
 from pydantic import Field
 from sklearn.base import clone
 
+from riemdask.chunked.hashing import NO_KEYS
 from riemdask.errors import InputError
 from riemdask.learning.classes import encode_labels
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.prepared import Prepared, Setup
 from riemdask.pipeline.report.chapter import Answer, Chapter, Check, Subject, Table, number, picture
+from riemdask.pipeline.rows import Part, Side, by_unit, naming
 from riemdask.pipeline.sections import Section
 from riemdask.pipeline.stages import Stage
 from riemdask.plot._drawing import class_name
 from riemdask.statistics import compare_groups
-from riemdask.statistics.groups import MOST_PERMUTATIONS, require_groups
+from riemdask.statistics.groups import MOST_PERMUTATIONS, count_units, require_test_size
 from riemdask.storage.output.folder import Record
-from riemdask.wording import counted
+from riemdask.wording import counted, named
 
-_BLIND_KINDS = ("euclidean", "covariance", "density")
+# With fewer, a group would cost the others more power than it could show.
+_FEWEST_UNITS = 5
 _AS_CLASSES = {"n_bins": None, "target": "classes"}
 _TIGHTEST_TOL, _LEVEL = 1e-4, 0.05
 _MOST_PAIRS_DRAWN, _LONGEST_NAME = 15, 24
@@ -36,11 +39,13 @@ _TESTED = {
         "passed",
         "The groups were tested on half of the rows, under a metric learned from the other half.",
     ),
-    "unknown": Check(
-        "caution",
-        "The groups were tested under an earlier metric. If it was learned from these rows' "
-        "labels, the p-value is too small.",
-    ),
+    "unseen": Check("passed", "The groups were tested on rows that the metric never saw."),
+}
+_WHICH = {
+    "all": "",
+    "held out": " among those held out",
+    "half": ", half of which are to learn the metric from",
+    "unseen": " that the metric did not learn from",
 }
 
 
@@ -52,55 +57,89 @@ class GroupsAnalysis(Analysis):
     name, Settings, needs = "groups", GroupsSection, "label"
 
     def check(self, setup: Setup) -> None:
-        labels = np.concatenate([part.data["label"].values for part in setup.rows.parts])
+        parts = [part for part in setup.rows.parts if part.side != Side.ASIDE]
+        self._rows = _rows_to_test(setup)
+        labels = np.concatenate([part.data["label"].values for part in parts])
         names, codes = encode_labels(labels, "input.label", "cut it into ranges")
-        require_groups(names, np.bincount(codes), setup.width, split=False)
+        require_test_size(len(names), len(labels) * setup.width)
+        usable = np.concatenate([self._is_usable(part) for part in parts])
+        units = np.concatenate([part.units for part in parts])
+        counts = count_units(codes[usable], units[usable], len(names))
+        least = _FEWEST_UNITS * (2 if self._rows == "half" else 1)
+        self._names, small = names[counts >= least], names[counts < least]
+        if not len(small):
+            return
+        lack = (
+            f"{named(map(class_name, small), 8)} {'has' if len(small) == 1 else 'have'} fewer than "
+            f"{least} independent rows{_WHICH[self._rows]}"
+        )
+        if len(self._names) > 1:
+            setup.warn(f"[groups] leaves out {counted(len(small), 'group')}: {lack}.")
+        # A scheduled run must not stop because little is new.
+        elif setup.mode == "keep":
+            setup.warn(f"[groups] tests nothing: {lack}.")
+        else:
+            raise InputError(f"[groups] needs 2 groups to test, but {lack}.")
 
     def evaluate(self, data: Prepared) -> Record:
-        space, parts, rows = data.mapped[0].space, data.solved, "unknown"
-        metric: Any = space.metric_
-        if data.facts["metric"]["kind"] in _BLIND_KINDS:
-            rows = "all"
-        elif len(parts) > 1:
-            rows, parts = "held out", parts[1:]
-        elif data.learner is not None:
-            rows, metric = "half", _for_classes(clone(data.learner))
+        if len(self._names) < 2:
+            return {"p_value": None}
+        settings = [self.settings.model_dump(), data.seed, self._rows]
+        settings += [np.flatnonzero(each.part.seen).tolist() for each in data.solved]
+        stage = data.stages.run("groups", data.fingerprints, settings, partial(self._test, data))
+        return dict(stage.facts["found"])
 
-        def build(stage: Stage) -> Record:
-            X, labels = (
-                da.concatenate([p.features[n].data for p in parts]) for n in ("X", "label")
+    def _is_usable(self, part: Part) -> np.ndarray:
+        if self._rows == "held out":
+            return np.full(part.size, part.held_out)
+        return ~part.seen if self._rows == "unseen" else np.ones(part.size, bool)
+
+    def _test(self, data: Prepared, stage: Stage) -> Record:
+        space, tested = data.mapped[0].space, []
+        for each in data.solved:
+            chosen = self._is_usable(each.part) & np.isin(
+                each.features["label"].values, self._names
             )
-            try:
+            tested += [each.where(chosen)] if chosen.any() else []
+        X, labels = (da.concatenate([p.features[n].data for p in tested]) for n in ("X", "label"))
+        # The run has left out the rows that the metric knows, by more than their values.
+        learns = self._rows == "half"
+        metric = (
+            _for_classes(clone(data.learner)) if learns else space.metric_._having_seen(NO_KEYS)
+        )
+        try:
+            with naming(*(each.part for each in tested)):
                 found = compare_groups(
-                    X,
+                    by_unit(X, np.concatenate([each.part.units for each in tested])),
                     labels,
                     metric,
-                    base_point=None if rows == "half" else space.mean_,
+                    base_point=None if learns else space.mean_,
                     n_permutations=self.settings.n_permutations,
                     random_state=data.seed,
                     tol=max(space.tol, _TIGHTEST_TOL),
                     search=space.search,
                     on_failure=space.on_failure,
                 )
-            except InputError as error:
-                raise InputError(f"[groups] tests {counted(len(X), 'row')}. {error}") from None
-            distances = found["distance"].values
-            return {
-                "found": {
-                    "names": [*map(class_name, found["group"].values)],
-                    "n_tested": found["n_tested"].values.tolist(),
-                    "distance": np.where(np.isnan(distances), None, distances).tolist(),  # type: ignore[call-overload]
-                    "statistic": min(float(found["statistic"]), 1e300),
-                    "p_value": float(found["p_value"]),
-                    "n_permutations": self.settings.n_permutations,
-                    "rows": rows,
-                }
+        except InputError as error:
+            data.stages.warn(f"[groups] tests nothing. {error}")
+            return {"found": {"p_value": None}}
+        distances = found["distance"].values
+        return {
+            "found": {
+                "names": [*map(class_name, found["group"].values)],
+                "n_tested": found["n_tested"].values.tolist(),
+                "n_units": found["n_units"].values.tolist(),
+                "distance": np.where(np.isnan(distances), None, distances).tolist(),  # type: ignore[call-overload]
+                "statistic": min(float(found["statistic"]), 1e300),
+                "p_value": float(found["p_value"]),
+                "n_permutations": self.settings.n_permutations,
+                "rows": self._rows,
             }
-
-        settings = [self.settings.model_dump(), data.seed]
-        return dict(data.stages.run("groups", data.fingerprints, settings, build).facts["found"])
+        }
 
     def results(self, data: Prepared, found: Record) -> xr.Dataset:
+        if found["p_value"] is None:
+            return xr.Dataset()
         names, distances = np.array(found["names"], object), np.array(found["distance"], float)
         return xr.Dataset(
             {
@@ -112,13 +151,15 @@ class GroupsAnalysis(Analysis):
 
     @staticmethod
     def headlines(summary: Record) -> list[str]:
+        if summary["p_value"] is None:
+            return []
         return [f"Groups: {_verdict(summary)} (p = {number(summary['p_value'], 2)})."]
 
     @staticmethod
     def report(subject: Subject) -> Chapter | None:
-        if not (found := subject.part("groups")):
+        if (found := subject.part("groups")).get("p_value") is None:
             return None
-        counts = zip(found["names"], found["n_tested"], strict=True)
+        counts = zip(found["names"], found["n_tested"], found["n_units"], strict=True)
         shuffles = found["n_permutations"]
         as_far = round(found["p_value"] * (shuffles + 1)) - 1
         answer = Answer(
@@ -129,8 +170,23 @@ class GroupsAnalysis(Analysis):
         )
         caption = "The geodesic distances between the groups' means, largest first."
         pictures = [picture(partial(_draw_pairs, found), caption)]
-        table = Table("The rows tested.", ["group", "rows"], [[n, f"{c:,}"] for n, c in counts])
-        return Chapter("Groups", [answer], [_TESTED[found["rows"]]], pictures, [table], rank=22)
+        table = Table(
+            "The rows tested. Copies, a subject's rows and a stretch of a series are one unit.",
+            ["group", "rows", "independent units"],
+            [[name, f"{n_rows:,}", f"{n_units:,}"] for name, n_rows, n_units in counts],
+        )
+        is_sure = found["rows"] == "all" or subject.part("input")["test_is_unseen"]
+        checks = [_TESTED[found["rows"]]] if is_sure else []
+        return Chapter("Groups", [answer], checks, pictures, [table], rank=22)
+
+
+def _rows_to_test(setup: Setup) -> str:
+    if not setup.uses_labels:
+        return "all"
+    if setup.learns:
+        return "held out" if setup.rows.count(Side.TEST) else "half"
+    # Where nothing says which rows the metric saw, the held-out ones are the better bet.
+    return "held out" if setup.rows.count(Side.TEST) and not setup.rows.is_sure else "unseen"
 
 
 def _for_classes(learner: Any) -> Any:

@@ -30,6 +30,7 @@ from riemdask.pipeline.report.chapter import (
     error_interval,
     picture,
 )
+from riemdask.pipeline.rows import Side
 from riemdask.pipeline.sections import Count, OneOrMany, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.storage.output.folder import Record
@@ -55,7 +56,7 @@ class NeighborsAnalysis(Analysis):
     name, Settings, needs, needs_held_out = "neighbors", NeighborsSection, "label", True
 
     def check(self, setup: Setup) -> None:
-        n_train, n_test = (part.size for part in setup.rows.parts)
+        n_train, n_test = map(setup.rows.count, (Side.TRAIN, Side.TEST))
         if self.settings.n_neighbors > n_train:
             raise InputError(f"neighbors.n_neighbors is more than the {n_train} training rows.")
         if (most := max(self.settings.dimensions or [1])) > (count := count_components(setup)):
@@ -109,7 +110,11 @@ class NeighborsAnalysis(Analysis):
         return Chapter(
             "Nearest neighbours",
             answers=[_answer(study)],
-            checks=[error_interval("the nearest-neighbour error", last, count)] if count else [],
+            checks=[
+                error_interval("the nearest-neighbour error", last, count, subject.n_independent)
+            ]
+            if count
+            else [],
             pictures=[
                 picture(draw, "Held-out rows, each given the class of its nearest training rows.")
             ],

@@ -19,6 +19,7 @@ from riemdask.pipeline.prepared import Prepared, Setup
 from riemdask.pipeline.report.chapter import (
     Answer,
     Chapter,
+    Check,
     Picture,
     Subject,
     Table,
@@ -27,10 +28,10 @@ from riemdask.pipeline.report.chapter import (
     picture,
 )
 from riemdask.pipeline.report.fields import are_times, field_pictures, time_picture
+from riemdask.pipeline.report.sway import sway
 from riemdask.pipeline.sections import Count, Section
 from riemdask.plot._drawing import RED
 from riemdask.statistics import PGA, Tangents, TangentSpace
-from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import MODEL
 from riemdask.wording import counted
@@ -66,7 +67,12 @@ class PgaAnalysis(Analysis):
     def evaluate(self, data: Prepared) -> Record:
         pga = pga_of(data)
         shares = pga.explained_variance_ratio_.tolist()
-        return {"n_components": pga.n_components_, "explained_variance_ratio": shares}
+        return {
+            "n_components": pga.n_components_,
+            "explained_variance_ratio": shares,
+            # Under a background the Logs bunch up along the cheap ways, and show nothing else.
+            "is_shown": getattr(pga.metric_, "background", None) is None,
+        }
 
     def results(self, data: Prepared, found: Record) -> xr.Dataset:
         pga = pga_of(data)
@@ -89,15 +95,20 @@ class PgaAnalysis(Analysis):
 
     @staticmethod
     def headlines(summary: Record) -> list[str]:
+        if not summary.get("is_shown", True):
+            return []
         share, count = sum(summary["explained_variance_ratio"]), summary["n_components"]
         return [f"PGA: {share:.1%} of the variance in {counted(count, 'component')}."]
 
     @staticmethod
-    def report(subject: Subject) -> Chapter:
+    def report(subject: Subject) -> Chapter | None:
+        if not subject.part("pga").get("is_shown", True):
+            return None
         shares = np.asarray(subject.results.get("explained_variance_ratio", []), float)
         return Chapter(
             "Principal geodesics",
             answers=[*_answers(subject, shares)],
+            checks=[*_checks(subject, shares)],
             pictures=_pictures(subject, shares),
             tables=[*_shares(subject, shares), *_movers(subject)],
             rank=30,
@@ -144,6 +155,15 @@ def _answers(subject: Subject, shares: np.ndarray) -> Iterator[Answer]:
     )
 
 
+def _checks(subject: Subject, shares: np.ndarray) -> Iterator[Check]:
+    """Of the two components that the page shows, if they were fitted to these rows."""
+    if "scores" not in subject.results or subject.summary.get("mode") in ("keep", "apply"):
+        return
+    for at in np.flatnonzero(shares[:2] > 0):
+        scores = subject.results["scores"].isel(component=at)
+        yield from sway(subject, scores, False, f"the variance of component {at}")
+
+
 def _own_shares(subject: Subject, shares: np.ndarray) -> np.ndarray | None:
     """The shares of the input's variance, where they differ from those in the tangent space."""
     own = np.asarray(subject.results.get("input_variance_ratio", shares), float)
@@ -166,20 +186,25 @@ def _pictures(subject: Subject, shares: np.ndarray) -> list[Picture]:
     results = subject.results
     pictures = field_pictures(results) if "present" in results.coords else []
     if "scores" in results and are_times(results.indexes.get("sample")):
-        pictures.append(time_picture(results["scores"]))
+        scores = results["scores"]
+        pictures.append(
+            time_picture(scores.where(~results["set_aside"]) if "set_aside" in results else scores)
+        )
     if "scores" in results and results.sizes["component"] > 1:
         scores = results["scores"].isel(component=slice(2)).drop_vars("component", errors="ignore")
-        colours, caption = None, "Each row's scores on the first two components"
+        columns = xr.Dataset({"scores": scores})
+        name, caption = None, "Each row's scores on the first two components"
         if "label" in results:
             name = results.attrs.get("label_name")
-            colours = results["label"].rename(name)
+            columns["colours"] = results["label"]
             caption += f", coloured by “{name}”" if name else ", by class"
         elif "target" in results:
             name = results["output"].values[0]
-            colours = results["target"].isel(output=0).rename(name)
+            columns["colours"] = results["target"].isel(output=0, drop=True)
             caption += f", coloured by “{name}”"
-        colours = None if colours is None else at_hand(colours)
-        pictures.append(picture(partial(plot.scores, at_hand(scores), colours), f"{caption}."))
+        drawn = subject.drawn(columns)
+        colours = drawn["colours"].rename(name) if "colours" in drawn else None
+        pictures.append(picture(partial(plot.scores, drawn["scores"], colours), f"{caption}."))
     if len(shares):
         draw = partial(plot.explained_variance, shares)
         pictures.append(picture(draw, "The variance about the mean that the components hold."))

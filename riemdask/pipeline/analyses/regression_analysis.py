@@ -25,14 +25,14 @@ from riemdask.pipeline.report.chapter import (
     Subject,
     Table,
     fixed,
-    held_out_rows,
+    held_out_words,
     number,
     picture,
 )
+from riemdask.pipeline.report.sway import sway
 from riemdask.pipeline.sections import Count, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.statistics import TangentRegressor
-from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import REGRESSOR
 from riemdask.storage.readers.choice import canonical
@@ -88,10 +88,8 @@ class RegressionAnalysis(Analysis):
 
         def build(stage: Stage) -> Record:
             sides = {
-                "test" if held_out else "train": _errors(
-                    regressor.predict(part.tangents).data, part
-                )
-                for held_out, part in zip(data.held_out, parts, strict=True)
+                side: _errors(regressor.predict(part.tangents).data, part)
+                for side, part in data.sides.items()
             }
             targets = [
                 {"target": name, "train": None, "test": None}
@@ -103,7 +101,7 @@ class RegressionAnalysis(Analysis):
             rmse = [_rmse_by_dimension(s, parts, regressor.alpha) for s in scores_by_method(data)]
             return {"targets": targets, "rmse": np.array(rmse).tolist()}
 
-        return data.stages.run("evaluation", data.fingerprints, data.held_out, build).facts
+        return data.stages.run("evaluation", data.fingerprints, None, build).facts
 
     def results(self, data: Prepared, found: Record) -> xr.Dataset:
         regressor = data.model.estimators[self.store]
@@ -141,7 +139,7 @@ class RegressionAnalysis(Analysis):
             "Regression",
             answers=[*_answers(subject, fits)],
             checks=[*_checks(subject, fits)],
-            pictures=_pictures(subject.results, fits),
+            pictures=_pictures(subject, fits),
             tables=_tables(fits),
             rank=10,
         )
@@ -245,13 +243,18 @@ def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
             "The regression's error is measured on the rows that it was fitted to, which "
             "flatters it. Add a [test] section to hold rows out.",
         )
-    elif held_out:
-        count = held_out[0]["test"]["n"]
+    elif held_out and subject.part("input").get("test_is_unseen", True):
+        n_rows, count = held_out[0]["test"]["n"], subject.n_independent
         yield Check(
             "passed" if count >= FEW_ROWS else "caution",
             f"The regression's error is measured on {'only ' if count < FEW_ROWS else ''}"
-            f"{counted(count, 'row')} that no part of the fit has seen.",
+            f"{held_out_words(n_rows, count)}, which no part of the fit has seen.",
         )
+    if "prediction" in subject.results and "target" in subject.results:
+        misses = subject.results["prediction"] - subject.results["target"]
+        for at, fit in enumerate(fits[:_MOST_ANSWERS]):
+            result = f"the squared error in “{fit['target']}”"
+            yield from sway(subject, misses.isel(output=at), bool(fit.get("test")), result)
     for fit in held_out:
         test, train = fit["test"], fit.get("train")
         if test["r2"] is not None and test["r2"] <= 0:
@@ -269,15 +272,14 @@ def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
             )
 
 
-def _pictures(results: xr.Dataset, fits: list[Record]) -> list[Picture]:
-    pictures = []
+def _pictures(subject: Subject, fits: list[Record]) -> list[Picture]:
+    results, pictures = subject.results, []
     if "prediction" not in results or "target" not in results:
         return []
     held_out = any(fit.get("test") for fit in fits)
     rows = "held-out rows" if held_out else "the training rows"
-    names = ["target", "prediction", *["held_out"] * held_out]
-    drawn = at_hand(results[names].isel(output=slice(_MOST_PICTURES)))
-    drawn = held_out_rows(drawn) if held_out else drawn
+    shown = results[["target", "prediction"]].isel(output=slice(_MOST_PICTURES))
+    drawn = subject.drawn(shown, held_out)
     for at, name in enumerate(results["output"].values[:_MOST_PICTURES]):
         columns = drawn.isel(output=at, drop=True)
         draw = partial(plot.predictions, columns["target"].rename(name), columns["prediction"])

@@ -18,6 +18,7 @@ from riemdask.pipeline.config_file import parse_config
 from riemdask.pipeline.ingest import describe
 from riemdask.storage.location import Location, Where
 from riemdask.storage.options import InputOptions
+from riemdask.storage.readers.arrays import identifiers_of
 from riemdask.storage.readers.choice import canonical, looks_like_identifier
 from riemdask.storage.readers.dataset import read_input
 from riemdask.storage.readers.paths import Paths, find_files
@@ -33,8 +34,9 @@ _MOST_FEATURES_UNREDUCED = 200
 _MOST_TANGENT_FEATURES = 100
 _REDUCED_FEATURES = 50
 _COMMENT_COLUMN = 34
+_SUBJECTS = ("subject", "patient", "participant")
 _INPUT_HINTS = {
-    "id": ("name", "the column that identifies each row"),
+    "id": ("name", "the column that identifies each row, or its subject"),
     "label": ("name", "each row's class: adds a classifier and its map"),
     "target": ("name", "a number to predict: adds a regression"),
     "columns": (["first:last"], "use only these: names, numbers from 1, or ranges"),
@@ -138,7 +140,8 @@ def _guess_roles(dataset: xr.Dataset, options: InputOptions) -> dict[str, Any]:
     names = [*numeric, *dataset.attrs.get("text_columns", [])]
     free = [name for name in names if canonical(name) not in map(canonical, options.columns)]
     guesses: dict[str, Any] = {}
-    if "sample" not in dataset.coords and (found := list(filter(looks_like_identifier, free))):
+    found = [*filter(looks_like_identifier, free), *(n for n in free if canonical(n) in _SUBJECTS)]
+    if found and identifiers_of(dataset) is None:
         guesses["id"] = found[0]
     if "label" in dataset or "target" in dataset:
         return guesses
@@ -231,9 +234,13 @@ def _configuration(settings: dict[str, Any], survey: Survey, name: str) -> str:
             *_comments([*survey.description, *survey.advice]),
         ],
         _input(settings),
-        _section(
-            "test", survey.tangent, ("fraction", 0.2, "rows held out, to measure errors fairly")
-        ),
+        [
+            *_section(
+                "test", survey.tangent, ("fraction", 0.2, "rows held out, to measure errors fairly")
+            ),
+            _line("by", "site", "hold out whole sites or subjects", active=False),
+            _line("after", "date", "hold out the latest rows", active=False),
+        ],
         _prepare(survey),
         _tangent_metric(survey) if survey.tangent else _metric(survey),
         _section("pga", True, ("n_components", min(20, _width(survey)), "scores to keep")),

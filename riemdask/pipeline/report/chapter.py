@@ -14,13 +14,14 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from riemdask.storage.lazy import per_chunk
+from riemdask.storage.lazy import at_hand, per_chunk
 from riemdask.wording import counted
 
 Level = Literal["failed", "caution", "passed", "note"]
 
 # Fewer held-out rows than this deserve a caution.
 FEW_ROWS = 30
+_NEARLY_ALL = 0.9
 _STYLE = {
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     "svg.fonttype": "none",
@@ -48,9 +49,23 @@ class Subject:
         return self.part("metric").get("kind") != "euclidean"
 
     @property
+    def n_independent(self) -> int:
+        """How many independent rows the held-out ones are worth."""
+        source = self.part("input")
+        return source.get("n_test_units", source.get("n_test", 0))
+
+    @property
     def origin(self) -> str:
         """What the Logs start from: "mean" or "base point"."""
         return self.summary.get("logs_from", "mean")
+
+    def drawn(self, columns: xr.Dataset, held_out: bool = False) -> xr.Dataset:
+        """Of results along `sample`: the held-out rows, or all that weren't set aside."""
+        if held_out:
+            return _rows_where(at_hand(columns), at_hand(self.results["held_out"]))
+        if "set_aside" in self.results:
+            return _rows_where(at_hand(columns), ~at_hand(self.results["set_aside"]))
+        return at_hand(columns)
 
 
 @dataclass(frozen=True)
@@ -120,16 +135,16 @@ def picture(
     return Picture(source, caption, wide)
 
 
-def held_out_rows(columns: xr.Dataset) -> xr.Dataset:
-    """The held-out rows of variables of one or two dimensions, filtered inside their chunks."""
+def _rows_where(columns: xr.Dataset, chosen: xr.DataArray) -> xr.Dataset:
+    """The chosen rows of variables of one or two dimensions, filtered inside their chunks."""
     columns = columns.transpose("sample", ...)
     if not columns.chunks:
-        return columns.isel(sample=columns["held_out"].values.astype(bool))
-    keep = columns["held_out"].chunk().data.astype(bool)
+        return columns.isel(sample=chosen.values.astype(bool))
+    keep = chosen.chunk(sample=columns.chunksizes["sample"]).data.astype(bool)
     # Not `compute_chunk_sizes`, which builds and computes a graph for every chunk.
     sizes = tuple(per_chunk(keep, _count, "count-held-out").compute())
     kept = {}
-    for name in columns.drop_vars("held_out"):
+    for name in columns:
         values = columns[name].chunk().data
         values = values.rechunk((*keep.chunks, -1)[: values.ndim])
         mask, chunks = keep[:, None] if values.ndim > 1 else keep, (sizes, *values.chunks[1:])
@@ -146,16 +161,29 @@ def _pick(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
     return values[keep.ravel()]
 
 
-def error_interval(subject: str, error: float, count: int) -> Check:
-    """How far a share of mistakes on `count` held-out rows may be from that on all new rows."""
-    # Agresti and Coull's interval, which stays honest when there are few mistakes or none.
-    rate = (error * count + 2) / (count + 4)
-    margin = 2 * math.sqrt(rate * (1 - rate) / (count + 4))
+def error_interval(subject: str, error: float, n_rows: int, count: int) -> Check:
+    """How far the share of mistakes on all new rows may be from that on the held-out ones.
+
+    Those are `n_rows`, and worth `count` independent ones.
+    """
+    low, high = share_interval(error, count)
     return Check(
         "note" if count >= FEW_ROWS else "caution",
-        f"On {counted(count, 'held-out row')}, {subject} could lie anywhere from "
-        f"{max(rate - margin, 0):.1%} to {min(rate + margin, 1):.1%} (a 95% interval).",
+        f"On {held_out_words(n_rows, count)}, {subject} could lie anywhere from "
+        f"{low:.1%} to {high:.1%} (a 95% interval).",
     )
+
+
+def share_interval(share: Any, count: Any) -> tuple[Any, Any]:
+    """Agresti and Coull's, at 95%, which stays honest for a share near 0 or 1."""
+    rate = (share * count + 2) / (count + 4)
+    margin = 2 * np.sqrt(rate * (1 - rate) / (count + 4))
+    return np.maximum(rate - margin, 0), np.minimum(rate + margin, 1)
+
+
+def held_out_words(n_rows: int, count: int) -> str:
+    worth = f", worth {count:,} independent {'one' if count == 1 else 'ones'}"
+    return counted(n_rows, "held-out row") + worth * (count < _NEARLY_ALL * n_rows)
 
 
 def is_image(shape: tuple[int, ...]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from scipy.spatial import KDTree
 
 from riemdask import plot
@@ -15,18 +16,21 @@ from riemdask.pipeline.report.chapter import (
     Check,
     Picture,
     Subject,
+    Table,
     error_interval,
-    held_out_rows,
+    fixed,
+    number,
     picture,
+    share_interval,
 )
-from riemdask.plot._drawing import class_name
+from riemdask.plot._drawing import BLUE, MUTED, class_name
 from riemdask.plot.class_regions import View
 from riemdask.plot.confusion import draw_counts
-from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.runs import CLASSIFIER
 from riemdask.wording import counted, listed, quoted
 
+MEASURES = ["log loss", "AUC", "balanced accuracy", "calibration error", "misclassified"]
 _MANY_CLASSES, _MANY_LETTERS = 15, 72
 _ROWS_FOR_A_NEIGHBOUR = 500
 
@@ -36,9 +40,10 @@ def class_chapter(subject: Subject) -> Chapter | None:
         return None
     return Chapter(
         "Classes",
-        answers=[_answer(found)],
-        checks=[*_checks(found)],
+        answers=[_answer(found), *_ranking(found)],
+        checks=[*_checks(found, subject.n_independent)],
         pictures=[*_pictures(subject, found)],
+        tables=_tables(found),
         rank=5,
     )
 
@@ -63,16 +68,56 @@ def _answer(found: Record) -> Answer:
     )
 
 
-def _checks(found: Record) -> Iterator[Check]:
+def _ranking(found: Record) -> Iterator[Answer]:
+    if (scores := found["test"] or found["train"]) and scores["auc"] is not None:
+        yield Answer(
+            fixed(scores["auc"], 3),
+            f"AUC on {'held-out' if found['test'] else 'training'} rows",
+            f"1 ranks every row rightly, and 0.5 is chance. The log loss is "
+            f"{number(scores['log_loss'])}, against {number(scores['chance_log_loss'])} from the "
+            f"classes' shares alone. The balanced accuracy is {scores['balanced_accuracy']:.1%}.",
+        )
+
+
+def _tables(found: Record) -> list[Table]:
+    rows = [
+        [name, f"{scores['n']:,}", *measure_cells(scores)]
+        for side, name in (("test", "held out"), ("train", "training"))
+        if (scores := found[side]) and scores["log_loss"] is not None
+    ]
+    caption = (
+        "Log loss judges the probabilities, and AUC their order, each class against the rest. "
+        "Balanced accuracy is the mean share of each class that is found. The calibration error is "
+        "how far a probability is, on average, from the share that comes true."
+    )
+    return [Table(caption, ["rows", "count", *MEASURES], rows)] if rows else []
+
+
+def measure_cells(scores: Record) -> list[str]:
+    shares = (scores[key] for key in ("balanced_accuracy", "calibration_error", "error"))
+    return [number(scores["log_loss"]), fixed(scores["auc"], 3), *(f"{x:.1%}" for x in shares)]
+
+
+def _probability_check(test: Record) -> Iterator[Check]:
+    if not test["beats_chance"]:
+        yield Check(
+            "caution",
+            "On the held-out rows the model is no better than chance, allowing for sampling noise. "
+            "The map may show nothing real.",
+        )
+    elif test["log_loss"] >= test["chance_log_loss"] or not test["calibration"]["is_sound"]:
+        yield Check(
+            "caution",
+            "The model ranks the held-out rows better than chance, but its probabilities are off: "
+            f"by {test['calibration_error']:.1%} on average, for a log loss of "
+            f"{number(test['log_loss'])} against {number(test['chance_log_loss'])} by chance.",
+        )
+
+
+def _checks(found: Record, n_independent: int) -> Iterator[Check]:
     if test := found["test"]:
-        yield error_interval("the classifier's error", test["error"], test["n"])
-        if not test["beats_chance"]:
-            yield Check(
-                "caution",
-                f"The held-out error of {test['error']:.1%} is no better than chance, allowing "
-                f"for sampling noise: naming the commonest class misses {test['chance']:.1%}. "
-                "The map may show nothing real.",
-            )
+        yield error_interval("the classifier's error", test["error"], test["n"], n_independent)
+        yield from _probability_check(test)
     elif found["train"]:
         yield Check(
             "caution",
@@ -83,7 +128,8 @@ def _checks(found: Record) -> Iterator[Check]:
         yield Check(
             "caution" if test["beats_chance"] else "note",
             f"No held-out row of these classes is classified rightly: "
-            f"{listed(map(quoted, missed), 8)}.",
+            f"{listed(map(quoted, missed), 8)}. A rare class is seldom the likeliest, so look for "
+            "its rows by their probability.",
         )
 
 
@@ -96,8 +142,8 @@ def _pictures(subject: Subject, found: Record) -> Iterator[Picture]:
     wide = len(names) > _MANY_CLASSES or len(names) * max(map(len, names)) > _MANY_LETTERS
     size = (9.0, 6.2) if wide else (5.4, 4.9)
     rows = "held-out rows" if found["test"] else "rows"
-    drawn = at_hand(results[[name for name in ("map", "label", "held_out") if name in results]])
-    drawn = held_out_rows(drawn) if found["test"] else drawn
+    columns = results[[name for name in ("map", "label") if name in results]]
+    drawn = subject.drawn(columns, held_out=bool(found["test"]))
     caption = f"The {rows} on the map" + ", coloured by their true class" * ("label" in drawn)
     if found["n_components"] <= 2:
         caption += ". A row is given the class of the region that it lies in."
@@ -111,8 +157,30 @@ def _pictures(subject: Subject, found: Record) -> Iterator[Picture]:
         yield picture(
             draw, caption, (9.0, float(np.clip(0.3 * len(names), 4, 7))) if wide else size, wide
         )
+    bins = (found["test"] or {}).get("calibration")
+    if bins and len(bins["rows"]) > 1:
+        yield _calibration(bins)
     if "map_images" in results and "present" not in results.coords:
         yield _images(results, classifier)
+
+
+def _calibration(bins: Record) -> Picture:
+    asked = "the predicted class" if bins["class"] is None else quoted(bins["class"])
+    caption = (
+        f"Held-out rows in {len(bins['rows'])} groups, by the probability that they are given of "
+        f"{asked}. If that is right, the line passes through most bars, which are 95% intervals."
+    )
+    return picture(partial(_draw_calibration, bins), caption)
+
+
+def _draw_calibration(bins: Record, ax: Axes) -> Axes:
+    sizes, promised, found = (np.array(bins[key]) for key in ("rows", "predicted", "observed"))
+    low, high = share_interval(found, sizes)
+    ends = [min(low.min(), promised.min()), max(high.max(), promised.max())]
+    ax.plot(ends, ends, color=MUTED, linewidth=1)
+    ax.errorbar(promised, found, [found - low, high - found], fmt="o", color=BLUE, linewidth=1)
+    ax.set(xlabel="predicted probability", ylabel="observed share")
+    return ax
 
 
 def _images(results: xr.Dataset, classifier: Any) -> Picture:

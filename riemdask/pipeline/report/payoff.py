@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from riemdask.pipeline.report.chapter import Answer, Chapter, Check, Subject, Table, number
+from riemdask.pipeline.report.class_chapter import MEASURES, measure_cells
 from riemdask.storage.output.folder import Record
 from riemdask.wording import one_line
 
@@ -14,6 +15,7 @@ _NAMES = {
 _RELATIONS = {"lower": "beats", "level": "is within sampling noise of", "higher": "loses to"}
 _CELLS = {"lower": "worse", "level": "within noise", "higher": "better"}
 _MOST_ANSWERS = 2
+_CLEAR_AUC, _CLEAR_ERROR = 0.7, 0.8
 
 
 def payoff_chapter(subject: Subject) -> Chapter | None:
@@ -34,21 +36,27 @@ def payoff(contest: Record, named: bool = False) -> tuple[str, str]:
 
     To pay, the geometry must beat both the constant metric and the linear model beyond noise.
     """
-    against, error = contest["against"], _error(contest, contest["error"])
-    ours = f"the held-out {'error' if contest['target'] is None else 'RMSE'} of {error}"
+    against = contest["against"]
+    measure = "log loss" if contest["target"] is None else "RMSE"
+    ours = f"the held-out {measure} of {_loss(contest)}"
     simple = {against[method]["ours_is"] for method in ("linear", "constant") if method in against}
     clauses = []
     for outcome, relation in _RELATIONS.items():
         rivals = [
-            f"{name} ({_error(contest, against[method]['error'])})"
+            f"{name} ({_loss(against[method])})"
             for method, name in _NAMES.items()
             if method in against and against[method]["ours_is"] == outcome
         ]
         clauses += [f"{relation} {_joined(rivals, ' and ')}"] if rivals else []
-    if against["chance"]["ours_is"] != "lower":
-        word, lead = "No", "nothing was learned"
-        chance = f"is no better than chance ({_error(contest, against['chance']['error'])})"
-        clauses = [chance, *(clause for clause in clauses if clause.startswith("loses"))]
+    chance = _loss(against["chance"])
+    losses = [clause for clause in clauses if clause.startswith("loses")]
+    if not contest["learned"] and _looks_learned(contest):
+        word, lead = "Not shown", "too little is held out to tell whether anything was learned"
+        clauses = [f"is within sampling noise of chance ({chance})", *losses]
+    elif against["chance"]["ours_is"] != "lower":
+        word, lead = "No", "the rows are ranked, but the probabilities are off"
+        lead = lead if contest["learned"] else "nothing was learned"
+        clauses = [f"is no better than chance ({chance})", *losses]
     elif contest["is_constant"]:
         word, lead = "No", "the metric is constant, so there is no curvature to pay"
     elif simple == {"lower"} and "constant" in against:
@@ -73,8 +81,15 @@ def _topic(contest: Record) -> str:
     return "the classes" if contest["target"] is None else f"“{one_line(contest['target'])}”"
 
 
-def _error(contest: Record, value: float) -> str:
-    return f"{value:.1%}" if contest["target"] is None else number(value)
+def _loss(scores: Record) -> str:
+    return number(scores.get("log_loss", scores["error"]))
+
+
+def _looks_learned(contest: Record) -> bool:
+    """Whether the figures alone are far from chance, which only too few rows fail to confirm."""
+    if contest["target"] is None:
+        return (contest["auc"] or 0) >= _CLEAR_AUC
+    return contest["error"] < _CLEAR_ERROR * contest["against"]["chance"]["error"]
 
 
 def _checks(contest: Record) -> Iterator[Check]:
@@ -101,20 +116,24 @@ def _cell(method: str, outcome: str) -> str:
 
 def _table(contest: Record) -> Table:
     classes = contest["target"] is None
-    names = _NAMES | {"chance": "the commonest class" if classes else "the average"}
-    rows = [["this run", "", _error(contest, contest["error"])]] + [
-        [names[method], _cell(method, found["ours_is"]), _error(contest, found["error"])]
+    names = _NAMES | {"chance": "the classes' shares" if classes else "the average"}
+
+    def cells(scores: Record) -> list[str]:
+        return measure_cells(scores) if classes else [number(scores["error"])]
+
+    rows = [["this run", "", *cells(contest)]] + [
+        [names[method], _cell(method, found["ours_is"]), *cells(found)]
         for method, found in contest["against"].items()
     ]
     caption = (
         f"Errors in {_topic(contest)} on the same {contest['n']:,} held-out rows, from the same "
-        "prepared columns, with nothing tuned. A difference counts if a paired test finds it at "
-        "the 5% level. "
+        "prepared columns, with nothing tuned. A difference in "
+        f"{'log loss' if classes else 'RMSE'} counts if a paired test finds it at the 5% level. "
     )
     if classes:
         caption += "The constant metric has a map of as many dimensions; the others need none."
     else:
         caption += "Under a constant metric the regression is linear."
     return Table(
-        caption, ["model", "beside this run", "misclassified" if classes else "RMSE"], rows, 2
+        caption, ["model", "beside this run", *(MEASURES if classes else ["RMSE"])], rows, 2
     )

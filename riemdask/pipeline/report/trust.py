@@ -29,8 +29,8 @@ def all_checks(subject: Subject, chapters: list[Chapter]) -> list[Check]:
 
 def verdict(found: list[Check]) -> Check:
     levels = [check.level for check in found]
-    if "failed" in levels:
-        return Check("failed", "No: part of the computation missed its tolerance.")
+    if failures := levels.count("failed"):
+        return Check("failed", f"No: {counted(failures, 'check')} failed.")
     if cautions := levels.count("caution"):
         return Check("caution", f"With care: {counted(cautions, 'point')} to read first.")
     if "passed" in levels:

@@ -7,13 +7,14 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
 from riemdask.chunked.blocks import take_columns
 from riemdask.chunked.layout import Layout, label_array
 from riemdask.errors import InputError
-from riemdask.storage.options import InputOptions, option
+from riemdask.storage.options import INPUT_ROW, InputOptions, option
 from riemdask.storage.readers.choice import canonical, choose, find_name
 from riemdask.storage.readers.parts import Batch, Part, Table, batch_rows, require_feature_count
 from riemdask.storage.readers.raw_bytes import row_chunks
@@ -94,10 +95,19 @@ def read_arrays(
         part.grid = Layout.of(blank.compute(scheduler="synchronous"))
     part.checked = ours and not options.missing_values
 
+    if inherits and INPUT_ROW in dataset.coords:
+        part.numbers = dataset[INPUT_ROW].compute(scheduler="synchronous").values
+        if identifiers_of(dataset) is None:
+            dataset = dataset.drop_vars([dim], errors="ignore")
+    elif attrs.get("dropped_rows"):
+        notes.append(f"{source} numbers its rows without the dropped ones. Ingest its files again.")
+
     in_columns = {}
+    stored_as = {attrs.get("id_name"): str(dim), attrs.get("label_name"): "label"}
     for role, selectors in roles.items():
         default = {"id": str(dim)}.get(role, role)
-        found = [_variable(dataset, name, array.name) for name in selectors or [default]]
+        wanted = [stored_as.get(name, name) for name in selectors] or [default]
+        found = [_variable(dataset, name, array.name) for name in wanted]
         variables = [variable for variable in found if variable is not None]
         if len(variables) == len(found) and (selectors or dim in variables[0].dims):
             _add_variables(part, role, variables, dim, named=bool(selectors))
@@ -108,6 +118,15 @@ def read_arrays(
     if in_columns or options.columns or options.drop:
         _choose_columns(part, dataset, options, in_columns)
     return part
+
+
+def identifiers_of(dataset: xr.Dataset) -> pd.Index | None:
+    """The `sample` coordinate of rows that were read, unless it only holds their numbers."""
+    index = dataset.indexes.get("sample")
+    if index is None or "id_name" in dataset.attrs or INPUT_ROW not in dataset.coords:
+        return index
+    numbers = dataset[INPUT_ROW].compute(scheduler="synchronous").values
+    return None if np.array_equal(index, numbers) else index
 
 
 def one_array(dataset: xr.Dataset, source: str, role: str) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riemdask.errors import InputError
-from riemdask.storage.options import InputOptions, option, undecodable
+from riemdask.storage.options import AFTER, InputOptions, option, undecodable
 from riemdask.storage.readers.choice import canonical
 from riemdask.storage.readers.parts import UNDECODED, as_text
 from riemdask.wording import listed, quoted
@@ -217,7 +217,9 @@ def read_names(
     if len(present) and _count(present, _WHOLE) == len(present):
         values = pc.if_else(absent, "0", distinct).cast(pa.int64()).to_numpy()
     elif (
-        role == "label" and kinds.max() <= Cell.MISSING and _are_numbers(present, numbers[~absent])
+        role in ("label", AFTER)
+        and kinds.max() <= Cell.MISSING
+        and _are_numbers(present, numbers[~absent])
     ):
         values = np.where(absent, 0, numbers)
         values = values if (values % 1).any() else values.astype(np.int64)

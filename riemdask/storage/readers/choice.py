@@ -44,8 +44,8 @@ def choose(
         return list(dict.fromkeys(found))
 
     taken = {role: find(selectors) for role, selectors in roles.items() if selectors}
-    for role in ("label", "id"):
-        if len(taken.get(role, [])) > 1:
+    for role, columns in taken.items():
+        if role != "target" and len(columns) > 1:
             raise InputError(f"The {role} must be one column, not {listed(roles[role])}.")
     excluded = {at for positions in taken.values() for at in positions} | set(find(options.drop))
     wanted = find(options.columns) if options.columns else range(len(names))

@@ -12,7 +12,15 @@ import xarray as xr
 
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.storage.location import Location
-from riemdask.storage.options import INCOMPLETE_ROWS, InputOptions, parse_options
+from riemdask.storage.options import (
+    AFTER,
+    BY,
+    INCOMPLETE_ROWS,
+    INPUT_ROW,
+    InputOptions,
+    RunOptions,
+    parse_options,
+)
 from riemdask.storage.readers.arrays import as_table, one_array, read_arrays
 from riemdask.storage.readers.binary import IDX_TYPES, open_idx, open_npy, open_npz
 from riemdask.storage.readers.cells import read_names
@@ -20,6 +28,7 @@ from riemdask.storage.readers.delimited import open_text
 from riemdask.storage.readers.matching import match_features
 from riemdask.storage.readers.missing import drop_incomplete, guarded
 from riemdask.storage.readers.netcdf import ENGINES, open_netcdf
+from riemdask.storage.readers.order import ranks
 from riemdask.storage.readers.parquet import open_parquet
 from riemdask.storage.readers.parts import Part, Table, stack
 from riemdask.storage.readers.paths import Paths, find_files
@@ -64,6 +73,7 @@ def open_dataset(path: Paths, **options: Any) -> xr.Dataset:
     xarray.Dataset
         `X` is (sample, feature); `label` and `target` are there if given. Identifiers are the
         `sample` coordinate, and `attrs["image_shape"]` is the shape of images before flattening.
+        If rows were dropped, `input_row` has the others' places, as does `sample` by default.
         For fields, the coordinate `present` has their grid, and is true where a cell is in `X`.
 
     Raises
@@ -193,6 +203,8 @@ def _read_parts(files: list[Location], options: InputOptions, words: bool) -> li
         role: getattr(options, role) for role in ("label", "target") if not options.files(role)
     }
     roles["id"] = [options.id] if options.id else []
+    if isinstance(options, RunOptions):
+        roles |= {role: [name] for role, name in ((BY, options.by), (AFTER, options.after)) if name}
     opened = []
     for file in files:
         content = open_file(file, options)
@@ -287,7 +299,10 @@ def _join(parts: list[Part], files: list[Location], options: InputOptions) -> xr
         taken = {name: f"{name}_" for name in (*grid.dims, *grid.other_coords) if name in _OURS}
         present = grid.renamed(taken).as_grid()
         coords |= {**present.coords.variables, "present": present.variable}
-    for role in ("label", "target", "id"):
+    if any(part.numbers is not None for part in parts):
+        coords["sample"] = numbers = _row_numbers(parts)
+        coords[INPUT_ROW] = ("sample", numbers)
+    for role in ("label", "target", "id", BY, AFTER):
         if lacking := [part for part in parts if role not in part.roles]:
             if len(lacking) < len(parts):
                 notes.append(f"Left out the {role}, because {lacking[0].source} has none.")
@@ -299,6 +314,8 @@ def _join(parts: list[Part], files: list[Location], options: InputOptions) -> xr
             )
             notes += _repeated(coords["sample"])
             continue
+        if role == AFTER:
+            values = ranks(np.asarray(values), str(attrs.get(f"{role}_name", role)))
         if values.ndim == 2 and values.shape[1] == 1:
             values = values[:, 0]
         elif values.ndim == 2:
@@ -311,6 +328,15 @@ def _join(parts: list[Part], files: list[Location], options: InputOptions) -> xr
         )
         variables[role] = (("sample", "output")[: values.ndim], lazy)
     return xr.Dataset(variables, coords, attrs | {"notes": list(dict.fromkeys(notes))})
+
+
+def _row_numbers(parts: list[Part]) -> np.ndarray:
+    """Each row's place among all that were read."""
+    numbers, before = [], 0
+    for part in parts:
+        numbers.append(before + (np.arange(len(part.X)) if part.numbers is None else part.numbers))
+        before += len(part.X) + part.attrs.get("dropped_rows", 0)
+    return np.concatenate(numbers)
 
 
 def _repeated(identifiers: np.ndarray) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from riemdask.chunked import Layout
-from riemdask.chunked.blocks import map_blocks
+from riemdask.chunked.blocks import map_blocks, take_rows
 from riemdask.errors import InputError
 from riemdask.storage.options import INCOMPLETE_ROWS, InputOptions
 from riemdask.storage.readers.cells import sentinels
@@ -64,6 +64,9 @@ def drop_incomplete(part: Part, scheduler: str | None) -> None:
         f"{' and others' * (len(dropped) > _ROWS_NAMED)}.{_sparsest(part, scheduler)}"
     )
     part.attrs["dropped_rows"] = part.attrs.get("dropped_rows", 0) + len(dropped)
+    part.numbers = (
+        np.flatnonzero(~incomplete) if part.numbers is None else part.numbers[~incomplete]
+    )
     part.X = _keep_rows(part.X, ~incomplete)
     part.roles = {role: _keep_rows(values, ~incomplete) for role, values in part.roles.items()}
 
@@ -106,20 +109,4 @@ def _gaps(block: np.ndarray) -> np.ndarray:
 
 
 def _keep_rows(values: Any, keep: np.ndarray) -> Any:
-    if not isinstance(values, da.Array):
-        return values[keep]
-    sizes = values.chunks[0]
-    kept = np.add.reduceat(keep, np.cumsum((0, *sizes[:-1])), dtype=np.int64).tolist()
-    mask = da.from_array(keep, (sizes,), name=False)
-    axes = tuple(range(values.ndim))
-    return da.blockwise(
-        np.compress,
-        axes,
-        mask,
-        (0,),
-        values,
-        axes,
-        axis=0,
-        adjust_chunks={0: tuple(kept)},
-        dtype=values.dtype,
-    )
+    return take_rows(values, keep) if isinstance(values, da.Array) else values[keep]

@@ -83,7 +83,9 @@ class Part:
     X : dask.array.Array, shape (n, D)
     features : ndarray, shape (D,), or None
     roles : dict
-        The "label", "target" and "id" that were found, each with one entry for each row.
+        The "label", "target", "id" and so on that were found, each with one entry for each row.
+    numbers : ndarray, shape (n,), or None
+        Each row's place among those that were read, if any was dropped.
     gaps : ndarray of bool, shape (n,), or None
         Rows whose label or identifier is missing.
     place : callable
@@ -107,6 +109,7 @@ class Part:
     checked: bool = False
     grid: Layout | None = None
     dim: Any = None
+    numbers: np.ndarray | None = None
 
     @property
     def layout(self) -> Layout:

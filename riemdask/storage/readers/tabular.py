@@ -35,7 +35,7 @@ def read_tables(
     require_feature_count(len(candidates), source)
     targets = choice.roles.get("target", [])
     parsed = candidates + targets
-    named = {role: choice.roles[role][0] for role in ("label", "id") if role in choice.roles}
+    named = {role: found[0] for role, found in choice.roles.items() if role != "target"}
     if index is not None and "id" not in named:
         named["id"] = index
     asked = [at for found in choice.roles.values() for at in found]

@@ -1,0 +1,259 @@
+"""Part the rows into fitted, held out and set aside, so that held out means unseen."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+from riemdask.chunked import as_samples
+from riemdask.chunked.hashing import NO_KEYS
+from riemdask.chunked.identity import Kind, count_keys
+from riemdask.errors import InputError
+from riemdask.pipeline.census import Census
+from riemdask.pipeline.reuse import Choice, for_model
+from riemdask.pipeline.rows import Rows, Side
+from riemdask.pipeline.sections import HeldOutSection, RunConfig
+from riemdask.pipeline.split import drawn, latest
+from riemdask.pipeline.stages import Stages
+from riemdask.pipeline.wild import Wild, find_wild
+from riemdask.statistics.series import is_series
+from riemdask.storage.options import AFTER
+from riemdask.wording import counted, listed
+
+_MOST_NAMED = 8
+_NO_RECORD = (
+    "The {} was saved without a record of its rows, so the run can't tell whether it has seen "
+    "these. If it has, every error and p-value flatters it. To be sure, fit it again."
+)
+_OTHER_UNITS = (
+    "The saved metric knows its rows by their values, which [prepare] changes, so the run can't "
+    "tell whether it has seen these. If it has, every error and p-value flatters it. To be sure, "
+    "prepare the rows as it was given them."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Parted:
+    """The `rows` in their parts, and the `keys` by which a new model knows its training rows."""
+
+    rows: Rows
+    keys: np.ndarray
+
+
+def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> Parted:
+    """`rows` are still one part."""
+    if choice.saved is not None:
+        rows = replace(rows, parts=[for_model(rows.train, choice.saved, stages)])
+    with stages.step("sides", on_cluster=config.cluster.kind == "scheduler"):
+        census, test, whole = Census(rows), config.test, rows.train
+        seen, doubt = _seen(census, test, choice)
+        if doubt:
+            stages.warn(doubt)
+        notes: list[str] = []
+        sides = _asked_for(census, config, choice, notes)
+        _keep_unseen(sides, seen, census, test, notes)
+        is_fitted = choice.saved is None
+        judges = sides == Side.TRAIN if is_fitted else np.ones(whole.size, bool)
+        if wild := _wild(rows, judges):
+            sides[[each.row for each in wild]] = Side.ASIDE
+            stages.warn(_wild_note(rows, wild))
+        _require_both_sides(sides, test, census, notes)
+        if test and test.is_drawn and not test.by and _are_series(census):
+            stages.warn(
+                "The rows form a series, so each held-out one has training rows like it on both "
+                "sides, and its error flatters the model. Name the column of times as test.after."
+            )
+        has_outcome = "label" in whole.data or "target" in whole.data
+        units = census.units if has_outcome else np.arange(whole.size)
+        learns = is_fitted and has_outcome
+        keys = census.keys(np.flatnonzero(sides == Side.TRAIN)) if learns else NO_KEYS
+    for note in notes:
+        stages.report_progress("sides", note)
+    parted = rows.parted(sides, units, seen)
+    return Parted(replace(parted, remarks=[*rows.remarks, *notes], is_sure=not doubt), keys)
+
+
+def _asked_for(census: Census, config: RunConfig, choice: Choice, notes: list[str]) -> np.ndarray:
+    """Each row's side, before any earlier model is thought of."""
+    test, rows = config.test, census.rows
+    sides = np.full(rows.train.size, Side.TRAIN, np.int8)
+    if test is None:
+        # All rows count as new to a model from elsewhere.
+        sides[:] = Side.TEST if choice.mode == "apply" else Side.TRAIN
+    elif test.path is not None:
+        own, theirs = rows.places.spans
+        sides[theirs] = Side.TEST
+        twins = _twins_of_test(census) & (choice.saved is None)
+        sides[own][twins] = Side.ASIDE
+        if twins.any():
+            notes.append(
+                f"Set aside {_rows(rows, twins)}, since the held-out input has the same values or "
+                "the same identifier."
+            )
+    elif test.after is not None:
+        sides[_later(census, test)] = Side.TEST
+        _keep_earlier_copies(sides, census, notes)
+    else:
+        sides[drawn(*census.lots(), test.share, config.seed)] = Side.TEST
+    return sides
+
+
+def _twins_of_test(census: Census) -> np.ndarray:
+    """Of the input's rows. It is they that go, so that the user's test stays as it was given."""
+    own, theirs = census.rows.places.spans
+    twins = np.isin(census.twins.cases[own], census.twins.cases[theirs])
+    twins |= census.identity(0).named_in(census.identity(1).keys())
+    return np.isin(census.units[own], census.units[own][twins])
+
+
+def _later(census: Census, test: HeldOutSection) -> np.ndarray:
+    times = census.rows.sources[0][AFTER].values
+    if test.by is not None:
+        times = pd.Series(times).groupby(census.units).transform("min").to_numpy()
+    return latest(times, test.share)
+
+
+def _keep_earlier_copies(sides: np.ndarray, census: Census, notes: list[str]) -> None:
+    fitted, cases = sides == Side.TRAIN, census.twins.cases
+    if (copies := ~fitted & np.isin(cases, cases[fitted])).any():
+        sides[copies] = Side.ASIDE
+        notes.append(f"Set aside {_rows(census.rows, copies)}, as copies of earlier ones.")
+    if known := int(np.isin(census.units[sides == Side.TEST], census.units[fitted]).sum()):
+        notes.append(
+            f"{counted(known, 'held-out row')} came from subjects with earlier rows, so the errors "
+            "are those of a forecast for known subjects. For new ones, add test.by."
+        )
+
+
+def _seen(census: Census, test: HeldOutSection | None, choice: Choice) -> tuple[np.ndarray, str]:
+    """The rows that an earlier model or metric learned from; and why that may not be all."""
+    rows, keys = census.rows, choice.seen_rows
+    seen = np.zeros(rows.train.size, bool)
+    if keys is None:
+        return seen, _NO_RECORD.format("metric" if choice.saved is None else "model")
+    if not len(keys):
+        return seen, ""
+    X, kind = None, Kind.INPUT_ROW
+    if not count_keys(keys, kind):
+        X, kind = _prepared(rows.train.data["X"], choice), Kind.ROW
+    # A forecast is of known subjects, and a kept model's coincidences keep their sides.
+    forecast = test is not None and test.after is not None and test.by is None
+    for source, span in enumerate(rows.places.spans):
+        identity = census.identity(source, X, kind)
+        identity = replace(identity, subjects=None) if forecast else identity
+        seen[span] = identity.among(keys, coincidences=choice.mode != "keep")
+    seen |= census.at_seen_sites(keys)
+    if not forecast:
+        seen = np.isin(census.units, census.units[seen])
+    guessed = X is not None and choice.plan is not None and choice.plan.preparation
+    return seen, _OTHER_UNITS if guessed and not seen.any() else ""
+
+
+def _prepared(X: Any, choice: Choice) -> Any:
+    """The rows as a model from Python would have been given them; None if that is as they are."""
+    if choice.saved is not None:
+        steps = choice.saved.preparation
+    else:
+        assert choice.plan is not None
+        steps = choice.plan.preparation and list(
+            clone(make_pipeline(*choice.plan.preparation)).fit(X)
+        )
+    for step in steps:
+        X = step.transform(X)
+    return X if steps else None
+
+
+def _keep_unseen(
+    sides: np.ndarray,
+    seen: np.ndarray,
+    census: Census,
+    test: HeldOutSection | None,
+    notes: list[str],
+) -> None:
+    if (known := seen & (sides == Side.TEST)).any():
+        sides[known] = Side.TRAIN if test is None or test.is_drawn else Side.ASIDE
+        notes.append(
+            f"The model or its metric learned from {_rows(census.rows, known)}, or from their "
+            "subjects, so those don't count as held out."
+        )
+
+
+def _wild(rows: Rows, judges: np.ndarray) -> list[Wild]:
+    """Wild features on any side, and wild targets among the `judges`. A far class is not wild."""
+    data = rows.train.data
+    if not judges.any():
+        return []
+    found = []
+    # A byte has no room for a wild value, and sparse counts have no usual range.
+    if not (rows.sources[0]["X"].dtype.itemsize == 1 or rows.attrs.get("sparse")):
+        one_unit = bool(rows.image_shape or rows.attrs.get("one_unit"))
+        found = find_wild(as_samples(data["X"]), judges, one_unit)
+    if found and "label" in data:
+        codes = pd.factorize(data["label"].values)[0]
+        sizes = np.bincount(codes)
+        far = np.bincount(codes[[each.row for each in found]], minlength=len(sizes))
+        # A wild cell now and then hits any class, but not a third of a class.
+        telling = (far > 1) & (3 * far > sizes)
+        found = [each for each in found if not telling[codes[each.row]]]
+    if "target" in data:
+        width = data.sizes["feature"]
+        targets = find_wild(as_samples(data["target"]), judges, one_unit=False)
+        found += [replace(each, column=width + each.column) for each in targets if judges[each.row]]
+    return sorted({each.row: each for each in found}.values(), key=lambda each: each.row)
+
+
+def _wild_note(rows: Rows, wild: list[Wild]) -> str:
+    data = rows.train.data
+    columns = [*data.get_index("feature"), *(data["output"].values if "target" in data else ())]
+    named = (
+        f"{rows.places.words(each.row)} has {each.value:g} in column {columns[each.column]!r}"
+        for each in wild[:_MOST_NAMED]
+    )
+    more = f"; and {len(wild) - _MOST_NAMED:,} more" * (len(wild) > _MOST_NAMED)
+    return (
+        f"Set aside {counted(len(wild), 'wild row')}, far beyond all others: {'; '.join(named)}"
+        f"{more}. Such rows take no part in any fit or error."
+    )
+
+
+def _require_both_sides(
+    sides: np.ndarray, test: HeldOutSection | None, census: Census, notes: list[str]
+) -> None:
+    if test is None or ((sides == Side.TRAIN).any() and (sides == Side.TEST).any()):
+        return
+    held = np.count_nonzero(sides == Side.TEST)
+    key = "path" if test.path else "after" if test.after else f"fraction = {test.share:g}"
+    found = f"test.{key} holds out {held:,} of the {len(sides):,} rows"
+    if test.is_drawn and (count := census.units.max() + 1) < len(sides):
+        notes = [
+            f"They make {counted(count, 'group')} that must stay together: copies, and the rows of "
+            "one identifier or one value of test.by.",
+            *notes,
+        ]
+    raise InputError(" ".join([f"{found}, and both sides need some.", *notes]))
+
+
+def _are_series(census: Census) -> bool:
+    """Whether both the features and the outcome drift from row to row, across subjects."""
+    data = census.rows.train.data
+    if census.units.max() < len(census.units) / 2:
+        return False
+    if "target" in data:
+        outcome = data["target"]
+    elif "label" in data:
+        codes = pd.factorize(data["label"].values)[0]
+        runs = int(np.count_nonzero(np.diff(codes))) + 1
+        return runs < len(codes) / 4 and is_series(as_samples(data["X"]))
+    else:
+        return False
+    return is_series(as_samples(outcome)) and is_series(as_samples(data["X"]))
+
+
+def _rows(rows: Rows, chosen: np.ndarray) -> str:
+    """Such as "2 rows ('a7', 'b3')"."""
+    positions = np.flatnonzero(chosen)
+    names = listed(map(repr, rows.places.labels(positions[:3]).tolist()))
+    return f"{counted(len(positions), 'row')} ({names}{', …' * (len(positions) > 3)})"

@@ -1,0 +1,139 @@
+"""How much each row moves an estimate, to first order.
+
+In a curved space a row has two influences: through its own Log, and through the mean, at which all
+the other Logs are taken.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from riemdask.chunked import Layout, Samples, as_samples
+from riemdask.chunked.moments import Moments
+from riemdask.errors import InputError
+from riemdask.statistics.passes import Frame, LogMap, nan_rows
+from riemdask.statistics.principal_geodesics import PGA
+from riemdask.statistics.ridge import TangentRegressor
+
+# For the derivatives by the mean: the solves to spend, and the step in deviations.
+_SOLVES, _SAMPLE_ROWS, _STEP = 20_000, (64, 2000), 0.05
+# A row that alone sets a coefficient has no residual to scale up.
+_LEAST_FREEDOM = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Values with their labels, and the rows' `influence(coordinates, *targets)`, (n, size)."""
+
+    name: str
+    values: np.ndarray
+    layout: Layout
+    influence: Callable[..., np.ndarray]
+
+
+def estimates_of(fitted: Any, frame: Frame, moments: Moments, n_rows: int) -> list[Estimate]:
+    found, layout, size = [], fitted.layout_, fitted.n_features_in_
+    if fitted._fixed_point() is None:
+        found.append(Estimate("mean", fitted.mean_, layout, partial(_of_mean, frame)))
+    if isinstance(fitted, PGA):
+        of_variances = partial(_of_variances, moments.mean, fitted.components_)
+        components = fitted._score_layout()
+        found.append(
+            Estimate("explained_variance", fitted.explained_variance_, components, of_variances)
+        )
+    if isinstance(fitted, TangentRegressor):
+        if n_rows <= fitted.n_components_ + 1:
+            raise InputError(
+                f"{n_rows} rows leave no residuals for {fitted.n_components_} components."
+            )
+        if (each := fitted.target_layout_) is not None:
+            layout = layout.under(each)
+        spreads, axes = np.linalg.eigh(moments.scatter[:size, :size] / n_rows)
+        spreads, axes = spreads[::-1], axes[:, ::-1]
+        kept = (np.arange(size) < fitted.n_components_) & (spreads > 1e-12 * spreads[0])
+        gains = np.divide(1, spreads + fitted.alpha / n_rows, out=np.zeros(size), where=kept)
+        # coef = f(C) c, and the change of a function of a matrix has its divided differences.
+        gaps, both = spreads[:, None] - spreads, kept[:, None] & kept
+        slopes = np.divide(
+            gains[:, None] - gains, gaps, out=-np.outer(gains, gains), where=~both & (gaps != 0)
+        )
+        cross = moments.scatter[size:, :size] @ axes / n_rows
+        of_coef = partial(_of_coef, moments.mean, axes, gains, slopes, cross, n_rows)
+        found.append(Estimate("coef", fitted.coef_, layout, of_coef))
+    return found
+
+
+def _of_mean(frame: Frame, coordinates: np.ndarray, *targets: np.ndarray) -> np.ndarray:
+    return frame.to_logs(coordinates)
+
+
+def _of_variances(mean: np.ndarray, components: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    return ((coordinates - mean) @ components.T) ** 2
+
+
+def _of_coef(
+    mean: np.ndarray,
+    axes: np.ndarray,
+    gains: np.ndarray,
+    slopes: np.ndarray,
+    cross: np.ndarray,
+    n_rows: int,
+    coordinates: np.ndarray,
+    targets: np.ndarray,
+) -> np.ndarray:
+    scores, targets = (coordinates - mean[: len(axes)]) @ axes, targets - mean[len(axes) :]
+    # A fit draws near to rows of high leverage, whose residuals then understate the noise.
+    leverage = (1 + scores**2 @ gains) / n_rows
+    # As if each were left out of the fit, and twice over for the farthest (HC3 up to HC4).
+    power = np.clip(n_rows * leverage / (1 + np.count_nonzero(gains)) / 2, 1, 2)
+    scaled = scores / (np.maximum(1 - leverage, _LEAST_FREEDOM) ** power)[:, None]
+    each = zip(targets.T, cross, strict=True)
+    return np.hstack(
+        [scaled * (y[:, None] * gains + (scores * c) @ slopes) @ axes.T for y, c in each]
+    )
+
+
+def influences(estimates: list[Estimate], *rows: np.ndarray) -> np.ndarray:
+    return np.hstack([estimate.influence(*rows) for estimate in estimates])
+
+
+def with_the_mean(
+    own: Any, frame: Frame, through_mean: np.ndarray, *rows: np.ndarray
+) -> np.ndarray:
+    return own(*rows) + frame.to_logs(rows[0]) @ through_mean
+
+
+def through_the_mean(
+    log_map: Callable[..., LogMap],
+    frame: Frame,
+    estimates: list[Estimate],
+    moments: Moments,
+    samples: Samples,
+    targets: list[Any],
+) -> np.ndarray:
+    """(D, P): what a row's Log adds to each influence by moving the mean. Zero in flat space."""
+    size = samples.n_features
+    count = min(samples.n_samples, int(np.clip(_SOLVES // (2 * size), *_SAMPLE_ROWS)))
+    rows, *ys = samples.take(
+        np.random.default_rng(0).choice(samples.n_samples, count, False), *targets
+    )
+    spreads, axes = np.linalg.eigh(moments.covariance(0)[:size, :size])
+    lengths = _STEP * np.sqrt(np.maximum(spreads, 1e-4 * spreads[-1]) + (spreads[-1] == 0))
+    steps, changes = frame.to_logs((axes * lengths).T), []
+    for step in steps:
+        sides = [log_map(frame.point + side * step, on_failure="flag") for side in (1, -1)]
+        solved = [side.coordinates(as_samples(rows)).data.compute() for side in sides]
+        good = ~nan_rows(np.hstack(solved))
+        means = []
+        for side, found in zip(sides, solved, strict=True):
+            centred = found[good] - found[good].mean(axis=0) + moments.mean[:size]
+            rest = [e.influence(centred, *(y[good] for y in ys)) for e in estimates[1:]]
+            means.append(np.hstack([side.frame.to_logs(found[good]), *rest]).mean(axis=0))
+        changes.append((means[0] - means[1]) / 2)
+    slopes = np.linalg.solve(steps, np.array(changes))
+    # The mean moves by H⁻¹ times the mean Log, where −H is the slope of the mean Log itself.
+    hessian, slopes[:, :size] = -slopes[:, :size].copy(), np.eye(size)
+    return np.linalg.solve(hessian, slopes) - np.eye(*slopes.shape)

@@ -1,0 +1,74 @@
+"""What the classifiers and the regressor share: predicted classes, and scores with flagged rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import accuracy_score, r2_score
+
+from riemdask.chunked import Samples
+from riemdask.errors import InputError
+from riemdask.statistics.passes import nan_rows
+
+
+def predicted_classes(
+    rows: Samples, probabilities: Callable[..., np.ndarray], classes: np.ndarray, may_flag: bool
+) -> Any:
+    """Each row's likeliest class. They are objects only if a row is, or may turn out, None."""
+    choices = classes.astype(object) if may_flag else classes
+    choose = partial(_likeliest, probabilities, choices)
+    chosen = rows.map(choose, name="predict", width=None, dtype=choices.dtype)
+    if not rows.lazy:
+        (chosen,) = rows.compute(chosen)
+        chosen = chosen if pd.isna(chosen).any() else chosen.astype(classes.dtype)
+    return rows.wrap_predictions(chosen)
+
+
+class ClassifierScore:
+    """Goes before scikit-learn's mixin, whose `score` takes no None."""
+
+    classes_: np.ndarray
+    predict: Callable[..., Any]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of right predictions. A flagged row counts as wrong."""
+        _require_unmasked(y=y, sample_weight=sample_weight)
+        predicted = np.asarray(self.predict(X))
+        solved = ~pd.isna(predicted)
+        guesses = np.where(solved, predicted, self.classes_[0]).astype(self.classes_.dtype)
+        weights = np.ones(len(solved)) if sample_weight is None else np.asarray(sample_weight)
+        if not (weights * solved).any():
+            return 0.0
+        right = accuracy_score(y, guesses, normalize=False, sample_weight=weights * solved)
+        return float(right / weights.sum())
+
+
+class RegressorScore:
+    """Goes before scikit-learn's mixin, whose `score` takes no NaN."""
+
+    predict: Callable[..., Any]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R². A flagged row counts as predicted by the average of y, and so explains nothing."""
+        _require_unmasked(y=y, sample_weight=sample_weight)
+        predicted = np.array(self.predict(X))
+        if (flagged := nan_rows(predicted)).any():
+            predicted[flagged] = np.average(np.asarray(y), axis=0, weights=sample_weight)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+
+def _require_unmasked(**given: Any) -> None:
+    """scikit-learn would use the values beneath a mask."""
+    for name, values in given.items():
+        if np.ma.is_masked(values):
+            raise InputError(f"{name} has masked values. Leave their rows out.")
+
+
+def _likeliest(probabilities: Any, classes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    shares = probabilities(rows)
+    chosen = classes[shares.argmax(axis=1)]
+    if (flagged := nan_rows(shares)).any():
+        chosen[flagged] = None
+    return chosen

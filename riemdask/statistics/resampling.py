@@ -1,0 +1,91 @@
+"""From the influences of independent units to the ends of intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from riemdask.statistics.passes import Chunk, Logs, sum_over_chunks
+
+# More units than this are dealt into as many lots, whose sums are as good as normal.
+_MOST_LOTS = 1024
+_VALUES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class UnitSums:
+    """Each unit's number of rows (U,), and the sum of their centred influences (U, P)."""
+
+    sizes: np.ndarray
+    totals: np.ndarray
+
+    @classmethod
+    def of(cls, logs: Logs, targets: list[Any], influence: Any, units: np.ndarray) -> "UnitSums":
+        lots = logs.samples.align(units % _MOST_LOTS, "units")
+        task = partial(_lot_sums, influence, min(units.max() + 1, _MOST_LOTS))
+        (sizes, totals), _ = sum_over_chunks(logs, task, lots, *targets)
+        totals = totals - np.outer(sizes, totals.sum(axis=0) / sizes.sum())
+        return cls(sizes[sizes > 0], totals[sizes > 0])
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """(P,): the estimates' standard errors."""
+        return self._resampled(np.ones((1, len(self.sizes))), slice(None))[1][0]
+
+    def margins(
+        self, level: float, count: int, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How far each interval reaches below and above its estimate: at least Student's way."""
+        n_units, width = self.totals.shape
+        draws = random.multinomial(n_units, np.full(n_units, 1 / n_units), count).astype(np.float32)
+        quantiles = np.empty((2, width))
+        step = max(_VALUES_AT_ONCE // count, 1)
+        for own in (slice(first, first + step) for first in range(0, width, step)):
+            means, errors = self._resampled(draws, own)
+            # A resample may miss the only rows in which a feature varies, and have no spread.
+            errors = np.maximum(errors, 0.1 * self.errors[own])
+            scores = np.divide(means, errors, out=np.zeros(errors.shape), where=errors > 0)
+            quantiles[:, own] = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        student = stdtrit(n_units - 1, (1 + level) / 2)
+        below = -np.maximum(quantiles[1], student) * self.errors
+        return below, -np.minimum(quantiles[0], -student) * self.errors
+
+    def _resampled(self, draws: np.ndarray, own: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The mean influence over the rows and its standard error, for counts (B, U) of units."""
+        sizes, totals = self.sizes[:, None], self.totals[:, own]
+        n_rows = draws @ sizes
+        means = draws @ totals / n_rows
+        squares = draws @ totals**2 - 2 * means * (draws @ (sizes * totals))
+        squares += means**2 * (draws @ sizes**2)
+        return means, np.sqrt(np.maximum(squares, 0) * len(sizes) / (len(sizes) - 1)) / n_rows
+
+
+def variance_interval(
+    low: np.ndarray, high: np.ndarray, spectrum: np.ndarray, n_units: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The intervals (k,) of the leading variances in `spectrum` (D,), with room for their bias.
+
+    Sampling pushes two variances apart by λ_i λ_j / (n |λ_i − λ_j|), or by about its own noise if
+    they are nearly tied. The variance of new rows along the sample's axis lies twice that far back.
+    """
+    spectrum = np.maximum(spectrum, 0)
+    own = spectrum[: len(low), None]
+    noise = np.sqrt(own * spectrum / n_units)
+    gaps = np.maximum(np.abs(own - spectrum), noise)
+    pushes = np.divide(spectrum / n_units, gaps, out=np.zeros(gaps.shape), where=gaps > 0)
+    up, down = np.triu(pushes, 1).sum(axis=1), np.tril(pushes, -1).sum(axis=1)
+    # A sample that lacks the far rows understates both a variance and its error, by like factors.
+    reach = np.divide(high, own[:, 0], out=np.ones(len(high)), where=own[:, 0] > 0) - 1
+    high = high * (1 + reach**2 / 2)
+    return np.maximum(low, 0) / (1 + up) ** 2, high * (1 + down) ** 2
+
+
+def _lot_sums(
+    influence: Any, n_lots: int, chunk: Chunk, lots: np.ndarray, *targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    values = chunk.weights[:, None] * influence(chunk.coordinates, *targets)
+    totals = np.zeros((n_lots, values.shape[1]))
+    np.add.at(totals, lots, values)
+    return np.bincount(lots, chunk.weights, n_lots), totals

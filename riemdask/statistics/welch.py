@@ -1,0 +1,120 @@
+"""Welch's test of equal means for vectors, with its p-value from shuffles of independent units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.special import fdtrc
+
+# The shape of each group's spread is read from this many rows in all, and at least so many each.
+_SHAPE_ROWS, _FEWEST_SHAPE_ROWS = 256, 8
+# Below this share of the cells, units that lie in several groups only make the test cautious.
+_FEW_SHARED = 0.1
+_TIE = 1e-9
+
+
+def welch_test(
+    vectors: np.ndarray,
+    groups: np.ndarray,
+    units: np.ndarray,
+    count: int,
+    random: np.random.Generator,
+) -> tuple[float, float]:
+    """Welch's F, and the share of `count` shuffles and the data that are at least as extreme.
+
+    A unit's rows in one group are averaged to one *cell*. The cells are dealt anew to the groups.
+    If units lie in several groups, as a subject before and after, each is mirrored instead.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    # Sorted by group, so that each is a slice.
+    pairs, cell = np.unique(groups * (units.max() + 1) + units, return_inverse=True)
+    cell_groups, cell_units = np.divmod(pairs, units.max() + 1)
+    cells = _sums(cell, vectors, len(pairs)) / np.bincount(cell)[:, None]
+    welch = _Welch.of(cells - cells.mean(axis=0), cell_groups)
+    unit = np.unique(cell_units, return_inverse=True)[1]
+    mirrored = np.mean(np.bincount(unit)[unit] > 1) > _FEW_SHARED
+    as_given = np.lexsort((random.random(len(cells)), cell_groups))
+    plus = np.ones(len(cells))
+
+    def shuffled() -> float:
+        if mirrored:
+            return welch(as_given, random.choice([-1.0, 1.0], unit.max() + 1)[unit])[1]
+        return welch(random.permutation(len(cells)), plus)[1]
+
+    statistic, tail = welch(as_given, plus)
+    as_extreme = sum(shuffled() <= tail * (1 + _TIE) for _ in range(count))
+    return statistic, (as_extreme + 1) / (count + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Welch:
+    """F and its tail probability, which hardly depends on the groups' sizes, spreads and shapes.
+
+    Only for that reason do shuffles, which mix the spreads, give the right p-value.
+
+    Attributes
+    ----------
+    cells : ndarray, shape (n, D)
+        Centred.
+    slots : ndarray, shape (n,)
+        The group of each place in an order of the cells; ascending.
+    probes : ndarray
+        The first few places of each group.
+    """
+
+    cells: np.ndarray
+    squares: np.ndarray
+    slots: np.ndarray
+    sizes: np.ndarray
+    probes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray, slots: np.ndarray) -> "_Welch":
+        sizes = np.bincount(slots)
+        within = np.arange(len(slots)) - np.searchsorted(slots, slots)
+        probes = np.flatnonzero(within < max(_SHAPE_ROWS // len(sizes), _FEWEST_SHAPE_ROWS))
+        return cls(cells, np.einsum("nd,nd->n", cells, cells), slots, sizes, probes)
+
+    def __call__(self, order: np.ndarray, signs: np.ndarray) -> tuple[float, float]:
+        """For the cells `order` in the slots, each times its entry of `signs`."""
+        sizes, k, total = self.sizes, len(self.sizes), self.squares.sum()
+        if not total:
+            return 0.0, 1.0
+        groups = np.empty_like(self.slots)
+        groups[order] = self.slots
+        means = _sums(groups, self.cells, k, signs) / sizes[:, None]
+        scatter = np.bincount(groups, self.squares) - sizes * np.sum(means**2, axis=1)
+        # A group of ties has no spread of its own, and would outweigh all others.
+        spreads = np.where(scatter > _TIE * total, scatter / (sizes - 1), total / (len(groups) - 1))
+        weights = sizes / spreads
+        shares = weights / weights.sum()
+        between = weights @ np.sum((means - shares @ means) ** 2, axis=1) / (k - 1)
+
+        probed = order[self.probes]
+        offsets = signs[probed, None] * self.cells[probed] - means[groups[probed]]
+        overlaps = _overlaps(offsets, groups[probed], k)
+        centring = np.eye(k) - np.sqrt(np.outer(shares, shares))
+        above = (k - 1) ** 2 / np.sum(centring**2 * overlaps)
+        doubt = np.sum((1 - shares) ** 2 * np.diag(overlaps) / (sizes - 1))
+        statistic = between / (1 + 2 * (k - 2) * doubt / (k**2 - 1))
+        return float(statistic), float(fdtrc(above, (k**2 - 1) / (3 * doubt), statistic))
+
+
+def _overlaps(offsets: np.ndarray, groups: np.ndarray, k: int) -> np.ndarray:
+    """(k, k): tr(S_g S_h) / (tr S_g tr S_h). It is 1 along one line, and 1 / D for a ball."""
+    products = (offsets @ offsets.T) ** 2
+    lengths = np.sqrt(np.diag(products))
+    np.fill_diagonal(products, 0)
+    member = np.eye(k)[groups]
+    totals = lengths @ member
+    pairs = np.outer(totals, totals) - np.diag(lengths**2 @ member)
+    found = np.divide(member.T @ products @ member, pairs, out=np.ones((k, k)), where=pairs > 0)
+    return np.clip(found, np.eye(k) / offsets.shape[1], 1)
+
+
+def _sums(
+    codes: np.ndarray, rows: np.ndarray, count: int, signs: np.ndarray | None = None
+) -> np.ndarray:
+    """(count, D): the sum of the rows with each code."""
+    factors = np.ones(len(codes)) if signs is None else signs
+    return csc_array((factors, codes, np.arange(len(codes) + 1)), (count, len(codes))) @ rows
