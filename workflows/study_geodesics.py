@@ -1,6 +1,6 @@
-"""Distances along sheets, clusters, outliers, and how well tests and intervals are calibrated.
+"""Distances along sheets, clusters, outliers, and the median.
 
-python workflows/study_geodesics.py [sheets clusters outliers groups intervals median]
+python workflows/study_geodesics.py [sheets clusters outliers median]
 """
 
 import argparse
@@ -20,7 +20,7 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 import riemdask as rd
 
 Rows = Iterator[dict[str, Any]]
-SEEDS, DRAWS = range(3), 400
+SEEDS = range(3)
 BENT = rd.BlendedMetric([[-1, 0], [1, 0.5], [0, -1.5]], [[1, 4], [5, 1], [2, 2]], rho=0.3)
 
 
@@ -89,39 +89,6 @@ def outliers() -> Rows:
             yield {"data": name} | {key: roc_auc_score(moved, s) for key, s in found.items()}
 
 
-def groups() -> Rows:
-    """The share of 400 draws without a difference in which p is at most 0.05."""
-    labels = np.arange(120) % 2
-    for name, metric, size in [("bent", BENT, 2), ("LMNN", rd.LocalLMNN(form="full"), 10)]:
-        draws = (np.random.default_rng(seed).normal(size=(120, size)) for seed in range(DRAWS))
-        p = [rd.compare_groups(X, labels, metric, n_permutations=199)["p_value"] for X in draws]
-        yield {"data": name, "rejected": np.mean(np.array(p) <= 0.05)}
-
-
-def intervals() -> Rows:
-    """The share of 95% intervals, from 400 draws of 150 rows, that cover the value for 200,000."""
-
-    def draw(seed: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        random = np.random.default_rng(seed)
-        X = random.normal(size=(count, 2)) * [1.5, 0.6]
-        return X, np.sin(X[:, 0]) + X[:, 1] + 0.5 * random.normal(size=count)
-
-    X, y = draw(DRAWS, 200_000)
-    for name, metric in [("Euclidean", None), ("bent", BENT)]:
-        pga, line = rd.PGA(metric=metric, tol=1e-4), rd.TangentRegressor(metric, tol=1e-4)
-        true = {"mean": pga.fit(X).mean_, "explained_variance": pga.explained_variance_}
-        true["coef"], covered = line.fit(X, y).coef_, []
-        for seed in range(DRAWS):
-            rows, targets = draw(seed, 150)
-            found = rd.bootstrap(line.fit(rows, targets), rows, targets)
-            found.update(rd.bootstrap(pga.fit(rows), rows))
-            covered.append(
-                [(found[f"{k}_low"] <= v) & (v <= found[f"{k}_high"]) for k, v in true.items()]
-            )
-        for shares in np.mean(covered, axis=0).T:
-            yield {"data": name, **dict(zip(true, shares, strict=True))}
-
-
 def median() -> Rows:
     """How far each centre moves when a fifth of 500 rows are sent 30 deviations away."""
     for name, metric in [("Euclidean", None), ("bent", BENT)]:
@@ -135,7 +102,7 @@ def median() -> Rows:
 
 
 def main() -> None:
-    studies = {f.__name__: f for f in (sheets, clusters, outliers, groups, intervals, median)}
+    studies = {f.__name__: f for f in (sheets, clusters, outliers, median)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(studies))
     for name in parser.parse_args().names:

@@ -21,7 +21,7 @@ from riemdask.pipeline.stages import Stages
 from riemdask.pipeline.wild import Wild, find_wild
 from riemdask.statistics.series import is_series
 from riemdask.storage.options import AFTER
-from riemdask.wording import counted, listed
+from riemdask.wording import counted, listed, quoted
 
 _MOST_NAMED = 8
 _NO_RECORD = (
@@ -54,13 +54,15 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
             stages.warn(doubt)
         notes: list[str] = []
         sides = _asked_for(census, config, choice, notes)
+        _require_both_sides(sides, test, census)
         _keep_unseen(sides, seen, census, test, notes)
         is_fitted = choice.saved is None
         judges = sides == Side.TRAIN if is_fitted else np.ones(whole.size, bool)
         if wild := _wild(rows, judges):
             sides[[each.row for each in wild]] = Side.ASIDE
             stages.warn(_wild_note(rows, wild))
-        _require_both_sides(sides, test, census, notes)
+        if test is not None and not (sides == Side.TEST).any():
+            stages.warn("No row is held out, since all that [test] names were learned from.")
         if test and test.is_drawn and not test.by and _are_series(census):
             stages.warn(
                 "The rows form a series, so each held-out one has training rows like it on both "
@@ -84,14 +86,12 @@ def _asked_for(census: Census, config: RunConfig, choice: Choice, notes: list[st
         # All rows count as new to a model from elsewhere.
         sides[:] = Side.TEST if choice.mode == "apply" else Side.TRAIN
     elif test.path is not None:
-        own, theirs = rows.places.spans
-        sides[theirs] = Side.TEST
-        twins = _twins_of_test(census) & (choice.saved is None)
-        sides[own][twins] = Side.ASIDE
-        if twins.any():
+        sides[rows.places.spans[1]] = Side.TEST
+        if (twins := _twins_across_files(census)).any():
+            sides[twins] = Side.ASIDE
             notes.append(
-                f"Set aside {_rows(rows, twins)}, since the held-out input has the same values or "
-                "the same identifier."
+                f"Set aside {_rows(rows, twins)}, since the input and the held-out input both have "
+                "their values or their identifiers."
             )
     elif test.after is not None:
         sides[_later(census, test)] = Side.TEST
@@ -101,12 +101,20 @@ def _asked_for(census: Census, config: RunConfig, choice: Choice, notes: list[st
     return sides
 
 
-def _twins_of_test(census: Census) -> np.ndarray:
-    """Of the input's rows. It is they that go, so that the user's test stays as it was given."""
-    own, theirs = census.rows.places.spans
-    twins = np.isin(census.twins.cases[own], census.twins.cases[theirs])
-    twins |= census.identity(0).named_in(census.identity(1).keys())
-    return np.isin(census.units[own], census.units[own][twins])
+def _twins_across_files(census: Census) -> np.ndarray:
+    """The input's, so that the user's test stays as it is; but the test's, if most would go."""
+    cases, units, spans = census.twins.cases, census.units, census.rows.places.spans
+
+    def twins_in(source: int) -> np.ndarray:
+        own, other = spans[source], spans[1 - source]
+        twins = np.zeros(len(cases), bool)
+        twins[own] = np.isin(cases[own], cases[other])
+        twins[own] |= census.identity(source).named_in(census.identity(1 - source).keys())
+        twins[own] = np.isin(units[own], units[twins])
+        return twins
+
+    in_input = twins_in(0)
+    return in_input if in_input[spans[0]].mean() <= 0.5 else twins_in(1)
 
 
 def _later(census: Census, test: HeldOutSection) -> np.ndarray:
@@ -219,21 +227,17 @@ def _wild_note(rows: Rows, wild: list[Wild]) -> str:
     )
 
 
-def _require_both_sides(
-    sides: np.ndarray, test: HeldOutSection | None, census: Census, notes: list[str]
-) -> None:
-    if test is None or ((sides == Side.TRAIN).any() and (sides == Side.TEST).any()):
+def _require_both_sides(sides: np.ndarray, test: HeldOutSection | None, census: Census) -> None:
+    held = np.count_nonzero(sides != Side.TRAIN)
+    if test is None or 0 < held < len(sides):
         return
-    held = np.count_nonzero(sides == Side.TEST)
-    key = "path" if test.path else "after" if test.after else f"fraction = {test.share:g}"
-    found = f"test.{key} holds out {held:,} of the {len(sides):,} rows"
-    if test.is_drawn and (count := census.units.max() + 1) < len(sides):
-        notes = [
-            f"They make {counted(count, 'group')} that must stay together: copies, and the rows of "
-            "one identifier or one value of test.by.",
-            *notes,
-        ]
-    raise InputError(" ".join([f"{found}, and both sides need some.", *notes]))
+    asked = f"test.fraction = {test.share:g} holds out {held:,} of the {len(sides):,} rows"
+    why = ""
+    if test.after is not None:
+        why = " They all begin at the same value of test.after."
+    elif census.units.max() == 0:
+        why = " They are all copies of one row, or have one identifier or one value of test.by."
+    raise InputError(f"{asked}: both sides need some.{why}")
 
 
 def _are_series(census: Census) -> bool:
@@ -255,5 +259,9 @@ def _are_series(census: Census) -> bool:
 def _rows(rows: Rows, chosen: np.ndarray) -> str:
     """Such as "2 rows ('a7', 'b3')"."""
     positions = np.flatnonzero(chosen)
-    names = listed(map(repr, rows.places.labels(positions[:3]).tolist()))
+    names = listed(map(_spelled, rows.places.labels(positions[:3])))
     return f"{counted(len(positions), 'row')} ({names}{', …' * (len(positions) > 3)})"
+
+
+def _spelled(label: object) -> str:
+    return quoted(label) if isinstance(label, str) else str(label)

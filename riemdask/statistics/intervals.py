@@ -117,7 +117,7 @@ def bootstrap(
         low, high = values + below[own], values + above[own]
         if estimate.name == "explained_variance":
             spectrum = np.linalg.eigvalsh(moments.covariance())[::-1]
-            low, high = variance_interval(low, high, spectrum, units.max() + 1)
+            low, high = variance_interval(low, high, sums.errors[own], spectrum, units.max() + 1)
         for suffix, found in {"": values, "_low": low, "_high": high}.items():
             result[estimate.name + suffix] = xr.DataArray(
                 layout.unstack(found), layout.xarray_coords, layout.dims

@@ -48,9 +48,18 @@ class UnitSums:
             errors = np.maximum(errors, 0.1 * self.errors[own])
             scores = np.divide(means, errors, out=np.zeros(errors.shape), where=errors > 0)
             quantiles[:, own] = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        student = stdtrit(n_units - 1, (1 + level) / 2)
+        student = stdtrit(self._freedom, (1 + level) / 2)
         below = -np.maximum(quantiles[1], student) * self.errors
         return below, -np.minimum(quantiles[0], -student) * self.errors
+
+    @property
+    def _freedom(self) -> np.ndarray:
+        """(P,): the errors' degrees of freedom, which are few where few units make the error."""
+        squares = (self.totals / np.where(self.errors > 0, self.errors, 1)) ** 2
+        unevenness = (
+            np.maximum(squares.var(axis=0), 1e-300) / np.maximum(squares.mean(axis=0), 1e-100) ** 2
+        )
+        return np.minimum(2 / unevenness, 1) * (len(squares) - 1)
 
     def _resampled(self, draws: np.ndarray, own: slice) -> tuple[np.ndarray, np.ndarray]:
         """The mean influence over the rows and its standard error, for counts (B, U) of units."""
@@ -63,12 +72,14 @@ class UnitSums:
 
 
 def variance_interval(
-    low: np.ndarray, high: np.ndarray, spectrum: np.ndarray, n_units: int
+    low: np.ndarray, high: np.ndarray, errors: np.ndarray, spectrum: np.ndarray, n_units: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The intervals (k,) of the leading variances in `spectrum` (D,), with room for their bias.
+    """The intervals (k,) of the leading variances in `spectrum` (D,), with room for two biases.
 
     Sampling pushes two variances apart by λ_i λ_j / (n |λ_i − λ_j|), or by about its own noise if
     they are nearly tied. The variance of new rows along the sample's axis lies twice that far back.
+    And under heavy tails most samples lack the farthest rows, and understate a variance and its
+    error alike: the upper end then moves out as 1 / (1 − r) does from 1 + r.
     """
     spectrum = np.maximum(spectrum, 0)
     own = spectrum[: len(low), None]
@@ -76,9 +87,10 @@ def variance_interval(
     gaps = np.maximum(np.abs(own - spectrum), noise)
     pushes = np.divide(spectrum / n_units, gaps, out=np.zeros(gaps.shape), where=gaps > 0)
     up, down = np.triu(pushes, 1).sum(axis=1), np.tril(pushes, -1).sum(axis=1)
-    # A sample that lacks the far rows understates both a variance and its error, by like factors.
-    reach = np.divide(high, own[:, 0], out=np.ones(len(high)), where=own[:, 0] > 0) - 1
-    high = high * (1 + reach**2 / 2)
+    sizes = np.where(own[:, 0] > 0, own[:, 0], np.inf)
+    excess_kurtosis = n_units * (errors / sizes) ** 2 - 2
+    reach = np.clip(high / sizes - 1, 0, 1)
+    high = high * (1 + np.clip(excess_kurtosis, 0, 1) * reach**2)
     return np.maximum(low, 0) / (1 + up) ** 2, high * (1 + down) ** 2
 
 

@@ -1,13 +1,13 @@
 """Rows that form a series, in which neighbours are alike: stretches of them are its units."""
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from riemdask.chunked import Samples
 
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 4096, 4_000_000, 20
 _LAG = 4
-_FALSE_ALARMS = 0.002
+_FALSE_ALARMS = 0.001
 # A column is a key of the sort if this share of its steps go one way.
 _SORTED = 0.9
 # Steps count up to this quantile, so that the few between the classes of a sorted table don't.
@@ -60,5 +60,6 @@ def _drifting_columns(samples: Samples) -> np.ndarray:
     far = np.abs(rows[_LAG:] - rows[:-_LAG])
     cap = np.quantile(far, _USUAL_STEP, axis=0)
     gains = np.minimum(far, cap) - np.minimum(near, cap)
-    bound = -ndtri(_FALSE_ALARMS / rows.shape[1]) * gains.std(axis=0) / np.sqrt(len(gains))
+    errors = gains.std(axis=0, ddof=1) / np.sqrt(len(gains))
+    bound = -stdtrit(len(gains) - 1, _FALSE_ALARMS / rows.shape[1]) * errors
     return rows[:, ~is_sorted & (gains.mean(axis=0) > bound)]

@@ -8,7 +8,6 @@ from sklearn.linear_model import LinearRegression
 
 import riemdask as rd
 from riemdask.chunked import Samples
-from riemdask.learning.tangent import learner as module
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 3))
@@ -53,7 +52,7 @@ def test_the_seed_alone_decides_the_bits():
 
 def test_large_data_are_read_a_draw_at_a_time(monkeypatch):
     taken, take = [], Samples.take
-    monkeypatch.setattr(module, "_DRAW", 100)
+    monkeypatch.setattr("riemdask.learning.tangent.draws._DRAW", 100)
     monkeypatch.setattr(Samples, "take", lambda self, rows: taken.append(rows) or take(self, rows))
     lazy = quick().fit(da.from_array(X, (50, 3)), NUMBERS)
     assert max(map(len, taken)) <= 100 + 60  # a draw, and the held-out rows

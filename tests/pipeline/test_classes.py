@@ -130,9 +130,9 @@ def test_a_regression_is_set_beside_models_of_the_same_rows(project):
 def test_baselines_outlast_a_change_of_metric_and_are_seeded(project):
     sections = f"{TEST}[classification]\n{LINEAR}max_samples = 100\n[metric]\n"
     first = project.run(sections + 'kind = "euclidean"', LABEL).summary
-    assert re.search(
-        r"a sample of (9\d|100) of the 180", render_report(project.results()[[]], first)
-    )
+    n_train = int((~project.results()["held_out"]).sum())
+    page = render_report(project.results()[[]], first)
+    assert re.search(rf"a sample of (9\d|100) of the {n_train}", page)
     second = project.run(sections + "shared = true", LABEL).summary
     assert second["metric"]["n_centers"] == 1
     assert "label-comparison" in built(second)

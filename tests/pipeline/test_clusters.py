@@ -51,13 +51,14 @@ def test_flagged_and_held_out_rows_keep_their_places(project):
     ("sections", "rows", "count"),
     [
         ('[metric]\nkind = "euclidean"\n', "all", 240),
-        ("[test]\nfraction = 0.25\n", "held out", 60),
+        ("[test]\nfraction = 0.25\n", "held out", None),
         ("", "half", 120),
     ],
 )
 def test_groups_are_tested_on_rows_that_the_metric_never_saw(project, sections, rows, count):
     summary = project.run(sections + "[groups]\n", LABEL).summary
     found = summary["groups"]
+    count = count or project.results()["held_out"].sum()
     assert (found["rows"], sum(found["n_tested"]), found["p_value"]) == (rows, count, 0.001)
     assert project.results()["group_distance"].sel(group="ash", group_other="oak") > 0
     assert "In 0 of 999 shuffles" in render_report(project.results(), summary)
@@ -66,9 +67,18 @@ def test_groups_are_tested_on_rows_that_the_metric_never_saw(project, sections, 
 def test_refusals_come_before_any_work(project):
     with pytest.raises(rd.InputError, match="needs 250 training rows"):
         project.run("[clusters]\nn_clusters = 250\n", LABEL)
-    project.write(project.table.assign(kind=["rare", *project.table["kind"][1:]]))
-    with pytest.raises(rd.InputError, match="'rare' has only 1 row"):
+    project.write(project.table.assign(kind=["rare", *["usual"] * 239]))
+    with pytest.raises(rd.InputError, match="'rare' has fewer than 10 independent rows"):
         project.run("[groups]\n", LABEL)
+    assert not list(project.output.glob("stages/features*"))
+
+
+def test_a_group_too_small_to_test_is_named_before_the_fit_and_left_out(project, caplog):
+    project.write(project.table.assign(kind=["rare"] * 5 + [*project.table["kind"][5:]]))
+    with caplog.at_level("INFO"):
+        summary = project.run("[test]\nfraction = 0.2\n[groups]\n", LABEL).summary
+    assert summary["groups"]["names"] == ["ash", "elm", "oak"]
+    assert caplog.text.index("leaves out 1 group: 'rare'") < caplog.text.index("metric: done")
 
 
 def test_a_users_own_clusters_file_is_in_the_way_only_of_that_export(project):

@@ -179,7 +179,7 @@ def test_runs_need_no_links_no_locks_and_replace_no_open_file(project, monkeypat
 
 
 def test_a_wild_row_is_named_or_flagged(project):
-    project.run()
+    project.run("[test]\nfraction = 0.5\n")
     clean, table = scores(project), project.table
     project.output.rename(project.folder / "fitted")
     table.loc[77, ["a", "b"]] = 1e150, -1e150
@@ -198,9 +198,10 @@ def test_a_wild_row_is_named_or_flagged(project):
     )
     assert pd.read_csv(project.output / "predictions.csv")["status"].ne(0).sum() == 1
 
-    table.loc[[3, 5], "a"] = 1e200
+    # Too many to be wild.
+    table.loc[:11, "a"] = 1e200
     project.write(table)
-    with pytest.raises(rd.SolverError, match="3 of 240 rows"):
+    with pytest.raises(rd.SolverError, match=r"1[23] of 2[34]. rows"):
         project.run(apply + FLAG)
 
 

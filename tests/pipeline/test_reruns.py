@@ -55,7 +55,7 @@ def test_a_zarr_store_changed_in_place_is_noticed(tmp_path, in_process, monkeypa
     )
     run(config)
     assert not run(config).is_new
-    array[49, 2] += 50
+    array[49, 2] += 0.5
     assert run(config).is_new
     np.testing.assert_allclose(rd.open_results(config.output.path)["mean"], array[:].mean(axis=0))
 

@@ -23,15 +23,18 @@ FLAT = '[metric]\nkind = "euclidean"\n'
 
 def test_a_run_gives_what_the_library_gives(project, solved_rows):
     summary = project.run("[test]\nfraction = 0.25", output='export = ["csv", "parquet"]').summary
-    assert summary["solves"] == sum(solved_rows) == 180 * summary["mean"]["iterations"] + 60
     results, table = project.results(), project.table
+    n_train = int((~results["held_out"]).sum())
+    passes = summary["mean"]["iterations"]
+    assert summary["solves"] == sum(solved_rows) == n_train * passes + 240 - n_train
     assert results["sample"].values.tolist() == table["name"].tolist()
     assert results["label"].values.tolist() == table["kind"].tolist()
     assert summary["mean"]["residual"] < 1e-6
     assert 0 < summary["geodesics"]["worst_error"] == results["error"].max() <= 1e-6
 
     train = ~results["held_out"].values
-    X = StandardScaler().fit(table[COLUMNS][train]).transform(table[COLUMNS]) * np.sqrt(179 / 180)
+    X = StandardScaler().fit(table[COLUMNS][train]).transform(table[COLUMNS])
+    X *= np.sqrt(1 - 1 / n_train)
     model = rd.load(project.output / "latest/model.zarr")
     pga = rd.PGA(4, metric=model[-1].metric_).fit(X[train])
     np.testing.assert_allclose(results["scores"], pga.transform(X), atol=1e-5)
@@ -62,7 +65,7 @@ def test_evaluation_matches_scikit_learn(project, monkeypatch):
     predicted = results["prediction"].values[test, 0]
     assert summary["regression"][0]["test"] == pytest.approx(
         {
-            "n": 72,
+            "n": test.sum(),
             "rmse": root_mean_squared_error(y[test], predicted),
             "mae": mean_absolute_error(y[test], predicted),
             "r2": r2_score(y[test], predicted),

@@ -1,49 +1,52 @@
 import dask.array as da
 import numpy as np
 import pytest
-import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from riemdask.errors import SolverError
+from riemdask.chunked.blocks import take_rows
 from riemdask.pipeline.analyses.neighbors_analysis import neighbor_errors
-from riemdask.pipeline.reading import Part
-from riemdask.pipeline.split import Split
-
-fractions = st.floats(0.001, 0.999)
+from riemdask.pipeline.split import drawn, latest, merge
 
 
-@given(fractions, st.integers(1, 30_000), st.integers(0, 30_000))
-def test_the_share_is_exact_and_a_row_keeps_its_side(fraction, size, more):
-    split = Split(fraction, seed=1)
-    mask = split.held_out(0, size + more)
-    assert abs(mask[:size].sum() - fraction * size) < 1.5
-    np.testing.assert_array_equal(split.held_out(0, size), mask[:size])
-    np.testing.assert_array_equal(split.held_out(size, size + more), mask[size:])
+def sides(keys, fraction=0.2, seed=0):
+    return drawn(keys.astype(np.uint64), np.arange(len(keys)), fraction, seed)
+
+
+@given(st.floats(0.05, 0.95), st.integers(500, 30_000), st.integers(0, 100))
+def test_a_row_keeps_its_side_whatever_the_other_rows(fraction, size, seed):
+    keys = np.arange(size)
+    mask = sides(keys, fraction)
+    assert abs(mask.sum() - fraction * size) < 4 * np.sqrt(fraction * (1 - fraction) * size)
+    some = np.random.default_rng(seed).permutation(size)[: size // 2]
+    np.testing.assert_array_equal(sides(keys[some], fraction), mask[some])
 
 
 def test_the_seed_decides_and_no_period_is_favoured():
-    first, second = (Split(0.2, seed).held_out(0, 50_000) for seed in (0, 1))
+    first, second = (sides(np.arange(50_000), seed=seed) for seed in (0, 1))
     assert (first & second).mean() == pytest.approx(0.04, abs=0.004)
     np.testing.assert_allclose(first.reshape(-1, 5).mean(axis=0), 0.2, atol=0.015)
 
 
-@pytest.mark.parametrize("fraction", [0.05, 0.5, 0.95])
-def test_merging_undoes_selecting_even_where_a_chunk_has_no_row_of_a_side(fraction):
+def test_of_two_sites_each_side_gets_one():
+    units = np.arange(100) % 2
+    assert {drawn(units.astype(np.uint64), units, 0.2, seed).sum() for seed in range(20)} == {50}
+
+
+def test_the_latest_rows_are_cut_between_two_times():
+    times = np.array([5, 1, 1, 9, 9, 9, 3, 2, 2, 2])
+    assert times[latest(times, 0.2)].tolist() == [9, 9, 9]
+    assert times[latest(times, 0.4)].tolist() == [5, 9, 9, 9]
+
+
+@pytest.mark.parametrize("shares", [(0.9, 0.05, 0.05), (0.4, 0.5, 0.1), (0.05, 0.9, 0.05)])
+def test_merging_undoes_selecting_even_where_a_chunk_has_no_row_of_a_side(shares):
     X = da.arange(120, chunks=-1).reshape(60, 2).rechunk((7, 2))
-    split = Split(fraction, seed=0)
-    rows = xr.Dataset({"X": (("sample", "feature"), X)})
-    train, test = (split.select(rows, side)["X"].data for side in (False, True))
-    np.testing.assert_array_equal(test, X.compute()[split.held_out(0, 60)])
-    assert min(test.chunks[0] + train.chunks[0]) > 0
-    np.testing.assert_array_equal(split.merge(train, test, X.chunks[0]), X)
-
-
-def test_a_failed_geodesic_is_named_by_its_row_in_the_input():
-    split = Split(0.5, seed=0)
-    row = np.flatnonzero(~split.held_out(0, 100))[30]
-    error = SolverError.of_row("The geodesic of", 30, "missed its tolerance.")
-    assert f"row {row} " in str(Part(xr.Dataset(), "", False, None, split).named(error))
+    owners = np.random.default_rng(0).choice(3, 60, p=shares)
+    parts = [take_rows(X, owners == owner) for owner in range(3)]
+    np.testing.assert_array_equal(parts[1], X.compute()[owners == 1])
+    assert min(size for part in parts for size in part.chunks[0]) > 0
+    np.testing.assert_array_equal(merge(parts, owners, X.chunks[0]), X)
 
 
 def test_neighbours_vote_and_the_nearer_breaks_a_tie():

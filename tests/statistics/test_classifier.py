@@ -40,9 +40,9 @@ def test_the_map_alone_gives_the_probabilities(model):
     squares = ((places[:, None] - model.prototypes_) ** 2).sum(axis=2)
     odds = model.class_prior_ * (1 + squares / 3) ** (-3 * model.sharpness_)
     probabilities = model.predict_proba(NEW)
-    assert list(probabilities.columns) == sorted(set(Y))
+    assert list(model.classes_) == sorted(set(Y))
     assert_allclose(probabilities, odds / odds.sum(axis=1, keepdims=True))
-    assert_array_equal(model.predict(NEW), probabilities.idxmax(axis=1))
+    assert_array_equal(model.predict(NEW), model.classes_[probabilities.argmax(axis=1)])
 
 
 def test_a_place_leads_back_to_a_row_of_its_class(model):
@@ -114,12 +114,12 @@ def test_constant_duplicated_and_skewed_columns_do_no_harm():
 
 def test_labels_of_pure_noise_give_no_confidence():
     model = quick(300).fit(X, np.random.default_rng(2).integers(2, size=len(X)))
-    assert np.abs(model.predict_proba(NEW).to_numpy() - 0.5).mean() < 0.1
+    assert np.abs(model.predict_proba(NEW) - 0.5).mean() < 0.1
 
 
 def test_a_row_far_outside_is_given_no_confident_class(model):
     far = pd.DataFrame([[300.0, -200.0, 0.0]], columns=X.columns)
-    assert model.predict_proba(far).to_numpy().max() < 0.6
+    assert model.predict_proba(far).max() < 0.6
 
 
 def test_an_unsolved_row_is_an_error_or_has_no_class():

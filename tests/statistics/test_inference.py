@@ -1,5 +1,6 @@
-"""Group tests and intervals. workflows/study_geodesics.py measures their rates."""
+"""Group tests and intervals. benchmarks/calibration.py measures their rates."""
 
+import pickle
 from itertools import combinations
 
 import dask.array as da
@@ -8,9 +9,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.signal import lfilter
 from sklearn.base import clone
 
 import riemdask as rd
+from riemdask.statistics.welch import welch_test
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 2)) * [1.5, 0.6]
@@ -18,10 +21,10 @@ Y = np.sin(X[:, 0]) + X[:, 1] + 0.3 * RANDOM.normal(size=300)
 BENT = rd.BlendedMetric([[-1, 0], [1, 0.5], [0, -1.5]], [[1, 4], [5, 1], [2, 2]], rho=0.3)
 
 
-def test_on_one_column_it_is_the_analysis_of_variance():
+def test_on_one_column_it_is_welchs_analysis_of_variance():
     groups = np.arange(300) % 3
     found = rd.compare_groups(X[:, :1], groups, n_permutations=4999)
-    true = stats.f_oneway(*(X[groups == g, 0] for g in range(3)))
+    true = stats.f_oneway(*(X[groups == g, 0] for g in range(3)), equal_var=False)
     assert float(found["statistic"]) == pytest.approx(true.statistic)
     assert float(found["p_value"]) == pytest.approx(true.pvalue, abs=0.03)
 
@@ -35,6 +38,74 @@ def test_the_p_value_is_that_of_all_permutations():
     assert float(found["p_value"]) == pytest.approx(
         np.mean(np.array(gaps) >= gaps[0] - 1e-9), abs=0.03
     )
+
+
+@pytest.mark.parametrize("width", [2, 30])
+def test_a_small_group_of_large_spread_does_not_differ(width):
+    groups, random = np.repeat([0, 1], [20, 100]), np.random.default_rng(1)
+    draws = random.normal(size=(60, 120, width)) * np.where(groups, 1, 3)[:, None]
+    p = [welch_test(rows, groups, np.arange(120), 39, random)[1] for rows in draws]
+    assert np.mean(np.less_equal(p, 0.05)) < 0.15
+
+
+def test_copies_and_repeats_of_a_subject_add_no_evidence():
+    groups, thrice = np.arange(40) % 2, np.arange(40).repeat(3)
+    once = rd.compare_groups(X[:40], groups)
+    jittered = X[thrice] + 1e-6 * RANDOM.normal(size=(120, 2))
+    for found in (
+        rd.compare_groups(X[thrice], groups[thrice]),
+        rd.compare_groups(jittered, groups[thrice], subjects=thrice),
+        rd.compare_groups(pd.DataFrame(jittered, thrice), groups[thrice]),
+    ):
+        assert found["n_units"].values.tolist() == [20, 20]
+        assert float(found["p_value"]) == pytest.approx(float(once["p_value"]), abs=0.002)
+
+
+def test_ties_in_a_coarse_table_are_no_copies():
+    found = rd.compare_groups(np.round(X), np.round(X[:, 1]) > 0)
+    assert found["n_units"].sum() == 300
+    assert float(found["p_value"]) == 0.001
+
+
+def test_subjects_in_both_groups_are_compared_with_themselves():
+    before, change = 10 * X[:30, 0], 0.3 + X[30:60, 1]
+    rows, when = np.r_[before, before + change][:, None], np.repeat(["before", "after"], 30)
+    found = rd.compare_groups(rows, when, subjects=np.arange(60) % 30, n_permutations=4999)
+    assert float(found["p_value"]) == pytest.approx(stats.ttest_1samp(change, 0).pvalue, abs=0.01)
+
+
+def series(phi, size=600):
+    return lfilter([1], [1, -phi], np.random.default_rng(0).normal(size=(2, size))).T
+
+
+def test_a_series_counts_by_stretches_and_a_sorted_table_by_rows():
+    halves = np.arange(600) < 300
+    assert rd.compare_groups(series(0.8), halves)["n_units"].sum() <= 20
+    assert rd.compare_groups(series(0.8), np.arange(600) % 2)["n_units"].sum() == 600
+    ordered = X[np.argsort(X[:, 0])]
+    assert rd.compare_groups(ordered, ordered[:, 0] > 0)["n_units"].sum() == 300
+    with pytest.raises(rd.InputError, match="series"):
+        rd.compare_groups(series(0.999), halves)
+
+
+def test_a_metric_is_tested_only_on_rows_that_it_did_not_learn_from(tmp_path):
+    labels = np.arange(300) % 2
+    rd.save(rd.LocalLMNN().fit(X[:100], labels[:100]).metric_, tmp_path / "metric.zarr")
+    metric = pickle.loads(pickle.dumps(rd.load(tmp_path / "metric.zarr")))
+    with pytest.raises(rd.InputError, match="learned from 100 of the 100 rows"):
+        rd.compare_groups(X[99::-1].astype("f4"), labels[:100], metric)
+    with pytest.warns(rd.RiemdaskWarning, match="100 of the 200 rows"):
+        found = rd.compare_groups(X[:200], labels[:200], metric)
+    alone = rd.compare_groups(X[100:200], labels[100:200], metric)
+    assert float(found["statistic"]) == pytest.approx(float(alone["statistic"]), rel=1e-2)
+    assert found["n_tested"].values.tolist() == [50, 50]
+
+
+def test_a_metric_knows_a_subject_at_its_next_visit():
+    labels, index = np.arange(60) % 2, pd.Index(RANDOM.permutation(1000)[:60], name="patient")
+    metric = rd.LocalLMNN().fit(pd.DataFrame(X[:60], index), labels).metric_
+    with pytest.raises(rd.InputError, match="learned from 60"):
+        rd.compare_groups(pd.DataFrame(X[:60] + 0.01, index), labels, metric)
 
 
 def test_distances_are_between_the_karcher_means():
@@ -102,6 +173,40 @@ def test_chunks_change_no_interval():
     assert_allclose(whole["coef_low"][0], -whole["coef_high"][1])
     chunked = rd.bootstrap(model, da.from_array(X, (70, 2)), targets)
     assert_allclose(chunked["coef_low"], whole["coef_low"])
+
+
+def test_intervals_leave_out_the_rows_that_the_metric_learned_from():
+    learner = rd.TangentLearner(n_centers=1, max_iter=20).fit(X[:100], Y[:100])
+    model = rd.TangentRegressor(learner.metric_, base_point=learner.base_point_)
+    with pytest.raises(rd.InputError, match="learned from 100 of these 100"):
+        rd.bootstrap(model.fit(X[:100], Y[:100]), X[:100], Y[:100])
+    with pytest.warns(rd.RiemdaskWarning, match="100 of the 300 rows"):
+        found = rd.bootstrap(model.fit(X, Y), X, Y)
+    alone = rd.bootstrap(model.fit(X[100:], Y[100:]), X[100:], Y[100:])
+    for name in ("coef", "coef_low", "coef_high"):
+        assert_allclose(found[name], alone[name])
+
+
+def test_copies_narrow_no_interval():
+    once = rd.bootstrap(rd.KarcherMean().fit(X[:50]), X[:50])
+    copies = np.tile(X[:50], (4, 1))
+    found = rd.bootstrap(rd.KarcherMean().fit(copies), copies)
+    assert_allclose(half_widths(found, "mean"), half_widths(once, "mean"))
+
+
+def test_the_mean_of_a_series_gets_its_long_run_error():
+    rows = series(0.8, 4000)
+    found = rd.bootstrap(rd.KarcherMean().fit(rows), rows)
+    assert_allclose(half_widths(found, "mean"), 2 / (1 - 0.8) / np.sqrt(4000), rtol=0.4)
+    with pytest.raises(rd.InputError, match="series"):
+        rd.bootstrap(rd.KarcherMean().fit(series(0.999)), series(0.999))
+
+
+def test_tied_variances_are_covered():
+    draws = np.random.default_rng(0).normal(size=(12, 100, 8))
+    found = [rd.bootstrap(rd.PGA().fit(rows), rows, n_resamples=199) for rows in draws]
+    inside = [(f["explained_variance_low"] < 1) & (f["explained_variance_high"] > 1) for f in found]
+    assert np.mean(inside, axis=0).min() > 0.8
 
 
 def test_a_base_point_has_no_interval():

@@ -61,11 +61,11 @@ def test_predictions_are_lazy_and_labelled(X, Y, no_compute):
     frame = pd.DataFrame(X, columns=list("abcd"), index=np.arange(60) + 100)
     targets = pd.DataFrame(Y, columns=["span", "mass"], index=frame.index)
     one, both = (rd.TangentRegressor().fit(frame, y) for y in (targets["span"], targets))
-    pd.testing.assert_series_equal(one.predict(frame), both.predict(frame)["span"])
+    assert_allclose(one.predict(frame), both.predict(frame)[:, 0])
     lazy = xr.DataArray(frame, dims=("person", "measure")).chunk(person=25)
     with no_compute():
         predicted = both.predict(lazy)
-    assert_allclose(predicted.sel(target="mass", person=101), both.predict(frame).loc[101, "mass"])
+    assert_allclose(predicted.sel(target="mass", person=101), both.predict(frame)[1, 1])
     across = xr.DataArray(targets, dims=("person", "size")).T
     assert rd.TangentRegressor().fit(lazy, across).predict(lazy).dims == ("person", "size")
     with pytest.raises(rd.InputError, match="labelled differently"):

@@ -1,7 +1,13 @@
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import StackingClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -61,3 +67,40 @@ def test_awkward_arrays_give_the_plain_result(metric, X):
     for data in (whole.astype(np.int8), whole.astype("f4"), frozen, strided, whole.tolist()):
         assert_array_equal(rd.PGA(metric=metric).fit_transform(data), expected)
     assert_allclose(rd.PGA(metric=metric).fit_transform(np.asfortranarray(whole)), expected)
+
+
+@pytest.mark.parametrize("on_failure", ["raise", "flag"])
+@pytest.mark.parametrize("kind", [rd.TangentClassifier, rd.GeodesicNeighborsClassifier])
+def test_scikit_learns_tools_take_a_classifier_of_data_frames(kind, on_failure, X):
+    frame, y = pd.DataFrame(X, columns=list("abcd")), (X[:, 0] > np.median(X[:, 0])).astype(int)
+    model = kind(metric=None, on_failure=on_failure)
+    for scoring in ("roc_auc", "neg_log_loss", "accuracy", None):
+        score = partial(cross_val_score, model, y=y, cv=2, scoring=scoring, error_score="raise")
+        assert_allclose(score(frame), score(X))
+    for tool in (CalibratedClassifierCV(model, cv=2), StackingClassifier([("ours", model)], cv=2)):
+        assert_allclose(tool.fit(frame, y).predict_proba(frame), tool.fit(X, y).predict_proba(X))
+
+
+def test_a_transformed_target_comes_back_from_a_data_frame(X):
+    frame, y = pd.DataFrame(X, columns=list("abcd")), np.exp(X[:, 0] - X[:, 1])
+    model = TransformedTargetRegressor(rd.TangentRegressor(), func=np.log, inverse_func=np.exp)
+    assert_allclose(model.fit(frame, y).predict(frame), y)
+
+
+@pytest.mark.filterwarnings("ignore:.*could not be solved", "ignore::RuntimeWarning")
+def test_a_flagged_row_earns_no_score(X):
+    y, lost = X[:, 0] > np.median(X[:, 0]), X.copy()
+    lost[0] = 1e200
+    classifier = rd.TangentClassifier(None, on_failure="flag").fit(X, y)
+    assert classifier.score(lost, y) == np.sum(classifier.predict(X)[1:] == y[1:]) / len(y)
+    deviations = (X[:, 0] - X[:, 0].mean()) ** 2
+    regressor = rd.TangentRegressor(on_failure="flag").fit(X, X[:, 0])
+    assert regressor.score(lost, X[:, 0]) == pytest.approx(1 - deviations[0] / deviations.sum())
+
+
+def test_duplicate_rows_keep_their_neighbours_in_a_symmetric_graph(X):
+    search = rd.GeodesicNeighbors(4).fit(np.tile(X, (3, 1)))
+    graph = search.kneighbors_graph(mode="distance")
+    symmetric = graph.maximum(graph.T).astype(np.float32)
+    assert (symmetric > 0).sum(axis=1).min() >= 4
+    assert not symmetric.diagonal().any()

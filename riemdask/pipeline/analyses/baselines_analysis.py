@@ -73,7 +73,7 @@ class BaselinesAnalysis(Analysis):
 
     def evaluate(self, data: Prepared) -> list[Record] | None:
         # An earlier model's training rows are gone, and other rows would make no fair contest.
-        if not data.fitted:
+        if not data.fitted or "test" not in data.sides:
             return None
         found = []
         for role, store in (("label", CLASSIFIER), ("target", REGRESSOR)):
@@ -118,7 +118,6 @@ class _Contest:
         stage = data.stages.run(f"{self.role}-comparison", after, data.seed, build)
         n_train = data.mapped[0].part.size
         shared = {
-            "n_units": len(np.unique(data.solved[1].part.units)),
             "n_train": n_train,
             "n_sampled": min([n_train, *(rival.facts["n_sampled"] for rival in rivals.values())]),
             "is_constant": len(self.ours.metric_.centers) == 1,

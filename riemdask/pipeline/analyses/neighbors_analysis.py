@@ -57,6 +57,8 @@ class NeighborsAnalysis(Analysis):
 
     def check(self, setup: Setup) -> None:
         n_train, n_test = map(setup.rows.count, (Side.TRAIN, Side.TEST))
+        if not n_test:
+            raise InputError(f"[neighbors] needs held-out rows. {' '.join(setup.rows.remarks)}")
         if self.settings.n_neighbors > n_train:
             raise InputError(f"neighbors.n_neighbors is more than the {n_train} training rows.")
         if (most := max(self.settings.dimensions or [1])) > (count := count_components(setup)):

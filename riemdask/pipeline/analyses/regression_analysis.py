@@ -25,9 +25,9 @@ from riemdask.pipeline.report.chapter import (
     Subject,
     Table,
     fixed,
-    held_out_words,
     number,
     picture,
+    worth,
 )
 from riemdask.pipeline.report.sway import sway
 from riemdask.pipeline.sections import Count, Section
@@ -244,11 +244,12 @@ def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
             "flatters it. Add a [test] section to hold rows out.",
         )
     elif held_out and subject.part("input").get("test_is_unseen", True):
-        n_rows, count = held_out[0]["test"]["n"], subject.n_independent
+        n_rows = held_out[0]["test"]["n"]
+        count = min(n_rows, subject.n_independent)
         yield Check(
             "passed" if count >= FEW_ROWS else "caution",
             f"The regression's error is measured on {'only ' if count < FEW_ROWS else ''}"
-            f"{held_out_words(n_rows, count)}, which no part of the fit has seen.",
+            f"{counted(n_rows, 'row')}{worth(n_rows, count)} that no part of the fit has seen.",
         )
     if "prediction" in subject.results and "target" in subject.results:
         misses = subject.results["prediction"] - subject.results["target"]

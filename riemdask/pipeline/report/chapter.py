@@ -166,11 +166,12 @@ def error_interval(subject: str, error: float, n_rows: int, count: int) -> Check
 
     Those are `n_rows`, and worth `count` independent ones.
     """
+    count = min(count, n_rows)
     low, high = share_interval(error, count)
     return Check(
         "note" if count >= FEW_ROWS else "caution",
-        f"On {held_out_words(n_rows, count)}, {subject} could lie anywhere from "
-        f"{low:.1%} to {high:.1%} (a 95% interval).",
+        f"On {counted(n_rows, 'held-out row')}{worth(n_rows, count)}, {subject} could lie "
+        f"anywhere from {low:.1%} to {high:.1%} (a 95% interval).",
     )
 
 
@@ -181,9 +182,9 @@ def share_interval(share: Any, count: Any) -> tuple[Any, Any]:
     return np.maximum(rate - margin, 0), np.minimum(rate + margin, 1)
 
 
-def held_out_words(n_rows: int, count: int) -> str:
-    worth = f", worth {count:,} independent {'one' if count == 1 else 'ones'}"
-    return counted(n_rows, "held-out row") + worth * (count < _NEARLY_ALL * n_rows)
+def worth(n_rows: int, count: int) -> str:
+    """What to add to a number of rows, if they are far fewer independent ones."""
+    return f" (worth {counted(count, 'independent one')})" * (count < _NEARLY_ALL * n_rows)
 
 
 def is_image(shape: tuple[int, ...]) -> bool:

@@ -15,6 +15,9 @@ def ranks(values: np.ndarray, name: str) -> np.ndarray:
     if not isinstance(distinct[0], str):
         return codes
     text = pd.Index(distinct)
+    # Numbers with leading zeros, such as weeks, were read as text.
+    if pd.notna(numbers := pd.to_numeric(text, errors="coerce")).all():
+        return pd.factorize(numbers, sort=True)[0][codes]
     if (iso := _dates(text, format="ISO8601")).notna().all():
         readings = [iso]
     else:
