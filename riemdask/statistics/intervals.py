@@ -108,7 +108,8 @@ def bootstrap(
         influence = partial(with_the_mean, influence, at_mean.frame, through_mean)
     random = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
     sums = UnitSums.of(logs, targets, influence, units)
-    below, above = sums.margins(level, n_resamples, random)
+    names = np.repeat([e.name for e in estimates], [e.layout.size for e in estimates])
+    below, above = sums.margins(level, n_resamples, random, names == "explained_variance")
     attrs = {"level": level, "n_resamples": n_resamples, "n_learned_from": int(seen.sum())}
     result, at = xr.Dataset(attrs=attrs | {"n_units": int(units.max()) + 1}), 0
     for estimate in estimates:

@@ -35,9 +35,9 @@ class UnitSums:
         return self._resampled(np.ones((1, len(self.sizes))), slice(None))[1][0]
 
     def margins(
-        self, level: float, count: int, random: np.random.Generator
+        self, level: float, count: int, random: np.random.Generator, of_squares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """How far each interval reaches below and above its estimate: at least Student's way."""
+        """How far each interval reaches below and above. Variances are means `of_squares`."""
         n_units, width = self.totals.shape
         draws = random.multinomial(n_units, np.full(n_units, 1 / n_units), count).astype(np.float32)
         quantiles = np.empty((2, width))
@@ -49,8 +49,10 @@ class UnitSums:
             scores = np.divide(means, errors, out=np.zeros(errors.shape), where=errors > 0)
             quantiles[:, own] = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2], axis=0)
         student = stdtrit(self._freedom, (1 + level) / 2)
-        below = -np.maximum(quantiles[1], student) * self.errors
-        return below, -np.minimum(quantiles[0], -student) * self.errors
+        # The resamples' skew is too uncertain to bring an end nearer, unless it is a square's.
+        below = np.where(of_squares, quantiles[1], np.maximum(quantiles[1], student))
+        above = np.maximum(-quantiles[0], student)
+        return -below * self.errors, above * self.errors
 
     @property
     def _freedom(self) -> np.ndarray:
@@ -79,7 +81,7 @@ def variance_interval(
     Sampling pushes two variances apart by λ_i λ_j / (n |λ_i − λ_j|), or by about its own noise if
     they are nearly tied. The variance of new rows along the sample's axis lies twice that far back.
     And under heavy tails most samples lack the farthest rows, and understate a variance and its
-    error alike: the upper end then moves out as 1 / (1 − r) does from 1 + r.
+    error alike: an upper end that is far already then moves further, by as much as t(3) needs.
     """
     spectrum = np.maximum(spectrum, 0)
     own = spectrum[: len(low), None]
@@ -90,7 +92,7 @@ def variance_interval(
     sizes = np.where(own[:, 0] > 0, own[:, 0], np.inf)
     excess_kurtosis = n_units * (errors / sizes) ** 2 - 2
     reach = np.clip(high / sizes - 1, 0, 1)
-    high = high * (1 + np.clip(excess_kurtosis, 0, 1) * reach**2)
+    high = high * (1 + np.clip(excess_kurtosis, 0, 1) * 2 * reach**3)
     return np.maximum(low, 0) / (1 + up) ** 2, high * (1 + down) ** 2
 
 
