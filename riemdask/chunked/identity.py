@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riemdask.chunked.hashing import NO_KEYS, block_keys, label_keys, mixed, row_keys
+from riemdask.chunked.hashing import block_keys, label_keys, mixed, row_keys
 from riemdask.chunked.repeats import Twins, units
 from riemdask.chunked.samples import Samples
 from riemdask.errors import InputError
@@ -162,12 +162,6 @@ class Identity:
         if self.subjects is None or self.subjects.is_unique:
             return None
         return pd.factorize(self.subjects, use_na_sentinel=False)[0]
-
-
-def joined_keys(*each: np.ndarray | None) -> np.ndarray | None:
-    """The keys of several models together. None stands for a model that didn't record its rows."""
-    known = [keys for keys in each if keys is not None]
-    return np.unique(np.concatenate([NO_KEYS, *known])) if len(known) == len(each) else None
 
 
 def _may_count(labels: pd.Index) -> bool:

@@ -1,10 +1,11 @@
 """Who a run's rows are: which belong together, and which of them a model has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from riemdask.chunked import as_samples
 from riemdask.chunked.hashing import label_keys, mixed, row_keys
@@ -41,17 +42,24 @@ class Census:
         return mixed(label_keys(source[BY].values)) if BY in source else None
 
     @cached_property
-    def subjects(self) -> np.ndarray | None:
-        """The keys of the identifiers, each within its own source."""
-        each = self.rows.places.identifiers
-        if all(index is None for index in each):
-            return None
-        spans = self.rows.places.spans
-        keys = (
-            np.arange(span.start, span.stop) if index is None else label_keys(index)
-            for index, span in zip(each, spans, strict=True)
-        )
-        return np.concatenate([mixed(own, source) for source, own in enumerate(keys)])
+    def subjects(self) -> np.ndarray:
+        """A number for each identifier of each source, or else for each row."""
+        places, codes = self.rows.places, []
+        for index, span in zip(places.identifiers, places.spans, strict=True):
+            own = np.arange(span.stop - span.start) if index is None else pd.factorize(index)[0]
+            codes.append(span.start + own)
+        return np.concatenate(codes)
+
+    @cached_property
+    def identities(self) -> list[Identity]:
+        """Of each source's rows, as they were read."""
+        return self._identities(self.rows.train.data["X"], self.twins.values, Kind.INPUT_ROW)
+
+    def identities_of(self, X: Any) -> list[Identity]:
+        """The same for the rows as an estimator takes them; None for as they were read."""
+        if X is None:
+            return [replace(each, kind=Kind.ROW) for each in self.identities]
+        return self._identities(X, row_keys(as_samples(X)), Kind.ROW)
 
     @cached_property
     def units(self) -> np.ndarray:
@@ -66,29 +74,27 @@ class Census:
         """
         twins, n_rows = self.twins, len(self.units)
         _, pattern, counts = np.unique(twins.values, return_inverse=True, return_counts=True)
-        chains = units(np.arange(n_rows), self.subjects, self.sites).max() + 1 < n_rows
+        chains = units(self.subjects, self.sites).max() + 1 < n_rows
         crowded = counts[pattern] > max(_LARGEST_CELL * n_rows, _FEW_TWINS)
         equal = np.where(crowded | chains, twins.cases, twins.values)
-        named = self.subjects if self.identity(0).names else None
-        keys = next(each for each in (self.sites, named, equal) if each is not None)
+        names = self.identities[0].names
+        own = equal if names is None else names.keys
+        keys = own if self.sites is None else self.sites
         return keys, units(equal, self.subjects, self.sites)
-
-    def identity(self, source: int, X: Any = None, kind: Kind = Kind.INPUT_ROW) -> Identity:
-        """Of one source's rows: as they are, or as X, which has a row for each of all sources'."""
-        span = self.rows.places.spans[source]
-        own = np.zeros(len(self.units), bool)
-        own[span] = True
-        samples = as_samples(self.rows.train.data["X"] if X is None else X).where(own)
-        values = self.twins.values[span] if X is None else row_keys(samples)
-        outcome = Outcome(self.outcome.exact[span], self.outcome.gist[span])
-        return Identity(samples, values, outcome, self.rows.places.identifiers[source], kind)
 
     def keys(self, fitted: np.ndarray) -> np.ndarray:
         """What a model keeps of the rows at these positions, which are in the first source."""
         sites = [] if self.sites is None else [tagged(self.sites[fitted], Kind.NAME)]
-        return np.unique(np.concatenate([self.identity(0).keys(fitted), *sites]))
+        return np.unique(np.concatenate([self.identities[0].keys(fitted), *sites]))
 
     def at_seen_sites(self, seen: np.ndarray) -> np.ndarray:
         if self.sites is None:
             return np.zeros(len(self.units), bool)
         return np.isin(tagged(self.sites, Kind.NAME), seen)
+
+    def _identities(self, X: Any, values: np.ndarray, kind: Kind) -> list[Identity]:
+        places, outcome, found = self.rows.places, self.outcome, []
+        for index, span in zip(places.identifiers, places.spans, strict=True):
+            own = Outcome(outcome.exact[span], outcome.gist[span])
+            found.append(Identity(as_samples(X[span]), values[span], own, index, kind))
+        return found

@@ -10,7 +10,6 @@ from sklearn.pipeline import Pipeline
 
 from riemdask.chunked import as_samples
 from riemdask.chunked.hashing import NO_KEYS
-from riemdask.chunked.identity import joined_keys
 from riemdask.errors import InputError, StoreError
 from riemdask.learning import Deskewer, Whitener
 from riemdask.models import load
@@ -67,12 +66,11 @@ class Choice:
         return NO_KEYS if metric is None or is_blind else metric._seen_rows
 
     @property
-    def seen_rows(self) -> np.ndarray | None:
-        """The same for the whole of an earlier model."""
+    def records(self) -> list[np.ndarray | None]:
+        """The same for each piece of an earlier model that has used labels, or may have."""
         estimators = self.saved.estimators.values() if self.saved else ()
-        return joined_keys(
-            self.metric_rows, *(getattr(e, "seen_rows_", NO_KEYS) for e in estimators)
-        )
+        every = [self.metric_rows, *(getattr(each, "seen_rows_", NO_KEYS) for each in estimators)]
+        return [keys for keys in every if keys is None or len(keys)]
 
     @property
     def uses_labels(self) -> bool:

@@ -10,9 +10,9 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
+import numpy as np
 from sklearn.pipeline import make_pipeline
 
-from riemdask.chunked.identity import joined_keys
 from riemdask.errors import InputError
 from riemdask.learning import TangentLearner
 from riemdask.pipeline.analyses import Analysis, all_analyses
@@ -179,7 +179,7 @@ def _fit(
         )
         metric, metric_id = learner.metric_, stage.fingerprint
         if y is not None:
-            metric = metric._having_seen(joined_keys(metric._seen_rows, parted.keys))
+            metric = metric._having_seen(np.union1d(metric._seen_rows, parted.keys))
 
     # Some learners bring the point at which their metric is good.
     base = getattr(learner, "base_point_", None)

@@ -1,18 +1,15 @@
 """Part the rows into fitted, held out and set aside, so that held out means unseen."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
 
 from riemdask.chunked import as_samples
 from riemdask.chunked.hashing import NO_KEYS
-from riemdask.chunked.identity import Kind, count_keys
 from riemdask.errors import InputError
 from riemdask.pipeline.census import Census
+from riemdask.pipeline.recall import seen_before
 from riemdask.pipeline.reuse import Choice, for_model
 from riemdask.pipeline.rows import Rows, Side
 from riemdask.pipeline.sections import HeldOutSection, RunConfig
@@ -24,15 +21,6 @@ from riemdask.storage.options import AFTER
 from riemdask.wording import counted, listed, quoted
 
 _MOST_NAMED = 8
-_NO_RECORD = (
-    "The {} was saved without a record of its rows, so the run can't tell whether it has seen "
-    "these. If it has, every error and p-value flatters it. To be sure, fit it again."
-)
-_OTHER_UNITS = (
-    "The saved metric knows its rows by their values, which [prepare] changes, so the run can't "
-    "tell whether it has seen these. If it has, every error and p-value flatters it. To be sure, "
-    "prepare the rows as it was given them."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +37,7 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
         rows = replace(rows, parts=[for_model(rows.train, choice.saved, stages)])
     with stages.step("sides", on_cluster=config.cluster.kind == "scheduler"):
         census, test, whole = Census(rows), config.test, rows.train
-        seen, doubt = _seen(census, test, choice)
+        seen, doubt = seen_before(census, test, choice)
         if doubt:
             stages.warn(doubt)
         notes: list[str] = []
@@ -109,7 +97,7 @@ def _twins_across_files(census: Census) -> np.ndarray:
         own, other = spans[source], spans[1 - source]
         twins = np.zeros(len(cases), bool)
         twins[own] = np.isin(cases[own], cases[other])
-        twins[own] |= census.identity(source).named_in(census.identity(1 - source).keys())
+        twins[own] |= census.identities[source].named_in(census.identities[1 - source].keys())
         twins[own] = np.isin(units[own], units[twins])
         return twins
 
@@ -134,44 +122,6 @@ def _keep_earlier_copies(sides: np.ndarray, census: Census, notes: list[str]) ->
             f"{counted(known, 'held-out row')} came from subjects with earlier rows, so the errors "
             "are those of a forecast for known subjects. For new ones, add test.by."
         )
-
-
-def _seen(census: Census, test: HeldOutSection | None, choice: Choice) -> tuple[np.ndarray, str]:
-    """The rows that an earlier model or metric learned from; and why that may not be all."""
-    rows, keys = census.rows, choice.seen_rows
-    seen = np.zeros(rows.train.size, bool)
-    if keys is None:
-        return seen, _NO_RECORD.format("metric" if choice.saved is None else "model")
-    if not len(keys):
-        return seen, ""
-    X, kind = None, Kind.INPUT_ROW
-    if not count_keys(keys, kind):
-        X, kind = _prepared(rows.train.data["X"], choice), Kind.ROW
-    # A forecast is of known subjects, and a kept model's coincidences keep their sides.
-    forecast = test is not None and test.after is not None and test.by is None
-    for source, span in enumerate(rows.places.spans):
-        identity = census.identity(source, X, kind)
-        identity = replace(identity, subjects=None) if forecast else identity
-        seen[span] = identity.among(keys, coincidences=choice.mode != "keep")
-    seen |= census.at_seen_sites(keys)
-    if not forecast:
-        seen = np.isin(census.units, census.units[seen])
-    guessed = X is not None and choice.plan is not None and choice.plan.preparation
-    return seen, _OTHER_UNITS if guessed and not seen.any() else ""
-
-
-def _prepared(X: Any, choice: Choice) -> Any:
-    """The rows as a model from Python would have been given them; None if that is as they are."""
-    if choice.saved is not None:
-        steps = choice.saved.preparation
-    else:
-        assert choice.plan is not None
-        steps = choice.plan.preparation and list(
-            clone(make_pipeline(*choice.plan.preparation)).fit(X)
-        )
-    for step in steps:
-        X = step.transform(X)
-    return X if steps else None
 
 
 def _keep_unseen(

@@ -86,9 +86,14 @@ def variance_interval(
     spectrum = np.maximum(spectrum, 0)
     own = spectrum[: len(low), None]
     noise = np.sqrt(own * spectrum / n_units)
-    gaps = np.maximum(np.abs(own - spectrum), noise)
-    pushes = np.divide(spectrum / n_units, gaps, out=np.zeros(gaps.shape), where=gaps > 0)
-    up, down = np.triu(pushes, 1).sum(axis=1), np.tril(pushes, -1).sum(axis=1)
+
+    def pushes(gaps: np.ndarray) -> np.ndarray:
+        gaps = np.maximum(gaps, noise)
+        return np.divide(spectrum / n_units, gaps, out=np.zeros(gaps.shape), where=gaps > 0)
+
+    # Each end must hold if the truth lies there, so the gaps are measured from it.
+    up = np.triu(pushes(low[:, None] - spectrum), 1).sum(axis=1)
+    down = np.tril(pushes(spectrum - high[:, None]), -1).sum(axis=1)
     sizes = np.where(own[:, 0] > 0, own[:, 0], np.inf)
     excess_kurtosis = n_units * (errors / sizes) ** 2 - 2
     reach = np.clip(high / sizes - 1, 0, 1)

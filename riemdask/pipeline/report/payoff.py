@@ -131,7 +131,10 @@ def _table(contest: Record) -> Table:
         f"{'log loss' if classes else 'RMSE'} counts if a paired test finds it at the 5% level. "
     )
     if classes:
-        caption += "The constant metric has a map of as many dimensions; the others need none."
+        caption += (
+            "Against the shares alone, the test is of the AUC. The constant metric has a map of as "
+            "many dimensions; the others need none."
+        )
     else:
         caption += "Under a constant metric the regression is linear."
     return Table(

@@ -59,9 +59,11 @@ def drop_incomplete(part: Part, scheduler: str | None) -> None:
     if not len(dropped):
         return
     places = listed(map(part.place, dropped[:_ROWS_NAMED]))
+    # A table's own row numbers are an editor's, with the header and any titles counted.
+    numbers = f" Among the data, from 0: {listed(dropped[:_ROWS_NAMED])}." * (part.dim is None)
     part.notes.append(
         f"Dropped {counted(len(dropped), 'incomplete row')} of {len(incomplete):,}: {places}"
-        f"{' and others' * (len(dropped) > _ROWS_NAMED)}.{_sparsest(part, scheduler)}"
+        f"{' and others' * (len(dropped) > _ROWS_NAMED)}.{numbers}{_sparsest(part, scheduler)}"
     )
     part.attrs["dropped_rows"] = part.attrs.get("dropped_rows", 0) + len(dropped)
     part.numbers = (

@@ -1,0 +1,63 @@
+"""Which of a run's rows a kept or saved model, or a saved metric, has learned from."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+from riemdask.chunked.identity import Kind, count_keys
+from riemdask.pipeline.census import Census
+from riemdask.pipeline.reuse import Choice
+from riemdask.pipeline.sections import HeldOutSection
+
+_NO_RECORD = (
+    "The {} was saved without a record of its rows, so the run can't tell whether it has seen "
+    "these. If it has, every error and p-value flatters it. To be sure, fit it again."
+)
+_OTHER_UNITS = (
+    "The saved metric knows its rows by their values, which [prepare] changes, so the run can't "
+    "tell whether it has seen these. If it has, every error and p-value flatters it. To be sure, "
+    "prepare the rows as it was given them."
+)
+
+
+def seen_before(
+    census: Census, test: HeldOutSection | None, choice: Choice
+) -> tuple[np.ndarray, str]:
+    """Those rows, with the others of their units; and why they may not be all, if so."""
+    rows, records = census.rows, choice.records
+    seen, doubt = np.zeros(rows.train.size, bool), ""
+    # A forecast is of subjects that the model knows.
+    forecast = test is not None and test.after is not None and test.by is None
+    for keys in records:
+        if keys is None:
+            doubt = _NO_RECORD.format("metric" if choice.saved is None else "model")
+            continue
+        identities, X = census.identities, None
+        if not count_keys(keys, Kind.INPUT_ROW):
+            identities = census.identities_of(X := _prepared(rows.train.data["X"], choice))
+        for identity, span in zip(identities, rows.places.spans, strict=True):
+            identity = replace(identity, subjects=None) if forecast else identity
+            # Under a kept model, rows that are equal by chance have kept their sides.
+            seen[span] |= identity.among(keys, coincidences=choice.mode != "keep")
+        seen |= census.at_seen_sites(keys)
+        if X is not None and choice.saved is None and not seen.any():
+            doubt = _OTHER_UNITS
+    if seen.any() and not forecast:
+        seen = np.isin(census.units, census.units[seen])
+    return seen, doubt
+
+
+def _prepared(X: Any, choice: Choice) -> Any:
+    """The rows as a model from Python would have been given them; None if that is as they are."""
+    if choice.saved is not None:
+        steps = choice.saved.preparation
+    elif choice.plan is not None and choice.plan.preparation:
+        steps = list(clone(make_pipeline(*choice.plan.preparation)).fit(X))
+    else:
+        steps = []
+    for step in steps:
+        X = step.transform(X)
+    return X if steps else None
