@@ -134,6 +134,31 @@ def test_format_1_still_loads_and_answers_the_same(tmp_path):
             assert_allclose(answers(rd.load(tmp_path / f"{name}.zarr")), expected[name], atol=2e-5)
 
 
+def test_format_1_cannot_tell_its_rows_and_format_2_still_knows_them(tmp_path):
+    # Never remake these archives. The second has a regressor of the table's first 30 rows.
+    for archive in (FORMAT_1, FORMAT_1.with_name("models-format-2.tar.gz")):
+        with tarfile.open(archive) as opened:
+            opened.extractall(tmp_path / archive.name, filter="data")
+    groups = np.arange(40) % 2
+    old = rd.load(tmp_path / FORMAT_1.name / "TangentRegressor.zarr")
+    with pytest.warns(rd.RiemdaskWarning, match="without a record of its rows"):
+        rd.compare_groups(TABLE, groups, round_trip(old, tmp_path / "again.zarr").metric_)
+    new = rd.load(tmp_path / "models-format-2.tar.gz/TangentRegressor.zarr")
+    assert_allclose(
+        new.predict(TABLE), np.load(tmp_path / "models-format-2.tar.gz/answers.npy"), atol=2e-5
+    )
+    with pytest.warns(rd.RiemdaskWarning, match="learned from 30 of the 40 rows"):
+        rd.compare_groups(TABLE, groups, new.metric_)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    write_store(
+        xr.Dataset(attrs={"model": 1, "model_format": 3}), tmp_path / "new.zarr", kind="model"
+    )
+    with pytest.raises(rd.StoreError, match="Upgrade riemdask"):
+        rd.load(tmp_path / "new.zarr")
+
+
 def test_what_cannot_be_saved_is_named_and_the_earlier_model_stays(tmp_path):
     class Derived(rd.PGA):
         pass

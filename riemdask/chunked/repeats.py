@@ -81,6 +81,11 @@ def units(*keys: np.ndarray | None) -> np.ndarray:
     return pd.factorize(connected_components(links, directed=False)[1])[0]
 
 
+def first_rows(units: np.ndarray) -> np.ndarray:
+    """Which rows are the first of their unit."""
+    return ~pd.Index(units).duplicated()
+
+
 def _at_limits(rows: np.ndarray) -> np.ndarray:
     return ((rows == 0) | (rows == rows.min(axis=0)) | (rows == rows.max(axis=0))).all(axis=1)
 

@@ -7,11 +7,12 @@ import pandas as pd
 
 from riemdask.chunked import as_samples
 from riemdask.chunked.hashing import NO_KEYS
+from riemdask.chunked.repeats import first_rows
 from riemdask.errors import InputError
 from riemdask.pipeline.census import Census
 from riemdask.pipeline.recall import seen_before
 from riemdask.pipeline.reuse import Choice, for_model
-from riemdask.pipeline.rows import Rows, Side
+from riemdask.pipeline.rows import Rows, Side, rows_where
 from riemdask.pipeline.sections import HeldOutSection, RunConfig
 from riemdask.pipeline.split import drawn, latest
 from riemdask.pipeline.stages import Stages
@@ -21,6 +22,8 @@ from riemdask.storage.options import AFTER
 from riemdask.wording import counted, listed, quoted
 
 _MOST_NAMED = 8
+# Labels come in runs if they change at no more than this share of the rows.
+_SELDOM = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,8 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
     with stages.step("sides", on_cluster=config.cluster.kind == "scheduler"):
         census, test, whole = Census(rows), config.test, rows.train
         seen, doubt = seen_before(census, test, choice)
-        if doubt:
+        has_outcome = "label" in whole.data or "target" in whole.data
+        if doubt and has_outcome:
             stages.warn(doubt)
         notes: list[str] = []
         sides = _asked_for(census, config, choice, notes)
@@ -51,12 +55,11 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
             stages.warn(_wild_note(rows, wild))
         if test is not None and not (sides == Side.TEST).any():
             stages.warn("No row is held out, since all that [test] names were learned from.")
-        if test and test.is_drawn and not test.by and _are_series(census):
+        if has_outcome and test and test.is_drawn and not test.by and _are_series(census):
             stages.warn(
                 "The rows form a series, so each held-out one has training rows like it on both "
                 "sides, and its error flatters the model. Name the column of times as test.after."
             )
-        has_outcome = "label" in whole.data or "target" in whole.data
         units = census.units if has_outcome else np.arange(whole.size)
         learns = is_fitted and has_outcome
         keys = census.keys(np.flatnonzero(sides == Side.TRAIN)) if learns else NO_KEYS
@@ -191,19 +194,14 @@ def _require_both_sides(sides: np.ndarray, test: HeldOutSection | None, census: 
 
 
 def _are_series(census: Census) -> bool:
-    """Whether both the features and the outcome drift from row to row, across subjects."""
-    data = census.rows.train.data
-    if census.units.max() < len(census.units) / 2:
-        return False
+    """Whether both the features and the outcome drift from one unit to the next."""
+    data = rows_where(census.rows.train.data, first_rows(census.units))
     if "target" in data:
-        outcome = data["target"]
-    elif "label" in data:
-        codes = pd.factorize(data["label"].values)[0]
-        runs = int(np.count_nonzero(np.diff(codes))) + 1
-        return runs < len(codes) / 4 and is_series(as_samples(data["X"]))
+        drifts = is_series(as_samples(data["target"]))
     else:
-        return False
-    return is_series(as_samples(outcome)) and is_series(as_samples(data["X"]))
+        codes = pd.factorize(data["label"].values)[0]
+        drifts = np.mean(codes[1:] != codes[:-1]) < _SELDOM
+    return bool(drifts) and is_series(as_samples(data["X"]))
 
 
 def _rows(rows: Rows, chosen: np.ndarray) -> str:

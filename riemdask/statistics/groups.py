@@ -161,7 +161,7 @@ def _require_units(
     have = counted(n_rows, "row")
     if n_rows > counts[group]:
         have = f"{counted(counts[group], 'independent unit')} in {have}"
-        why += ". Copies count once, as do the rows of one subject, or with one label in the index"
+        why = why or ". Copies count once, as do the rows of a subject, or of a label in the index"
     raise InputError(
         f"The group {names.tolist()[group]!r} has only {have} to test, and needs {least}{why}."
     )
@@ -169,24 +169,24 @@ def _require_units(
 
 def _units(identity: Identity, codes: np.ndarray) -> tuple[np.ndarray, str]:
     """Each row's unit; and for a message, why there are so few, if that is no repeat."""
-    units, n = identity.units, len(codes)
+    units = identity.units
+    first = repeats.first_rows(units)
+    codes, n = codes[first], int(first.sum())
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     shares = np.bincount(codes) / n
     changes = n * (1 - shares @ shares)
-    # Groups that are dealt at random can be shuffled, whatever the rows are. So can subjects.
-    if len(starts) > changes - 2 * np.sqrt(changes) or units.max() < n / 2:
+    # Groups that are dealt at random can be shuffled, whatever the rows are.
+    if len(starts) > changes - 2 * np.sqrt(changes):
         return units, ""
-    if (length := stretch_length(identity.samples, codes)) == 1:
+    if (length := stretch_length(identity.samples.where(first), codes)) == 1:
         return units, ""
     if n / len(starts) < length:
         blocks = stretches(n, length)
     else:
-        sizes = np.diff(starts, append=n)
-        blocks = np.concatenate(
-            [at + stretches(size, length) for at, size in zip(starts, sizes, strict=True)]
-        )
+        runs = zip(starts, np.diff(starts, append=n), strict=True)
+        blocks = np.concatenate([at + stretches(size, length) for at, size in runs])
     why = f". The rows form a series, in which it takes {length:,} to make one independent unit"
-    return repeats.units(units, blocks), why
+    return repeats.units(blocks[units]), why
 
 
 def _half_of_each(codes: np.ndarray, units: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -170,10 +170,10 @@ def _units(identity: Identity, seen: np.ndarray) -> np.ndarray:
             f"Intervals need {_FEWEST_ROWS} independent units, and the {n_rows:,} rows make "
             f"{count}: copies count once, as do the rows of a subject, or of a label in the index."
         )
-    # Subjects are independent of each other, whatever their own rows are.
-    if count <= n_rows / 2 or (length := stretch_length(identity.samples)) == 1:
+    first = ~seen & repeats.first_rows(np.where(seen, -1, identity.units))
+    if (length := stretch_length(identity.samples.where(first))) == 1:
         return units
-    units = repeats.units(units, stretches(len(seen), length)[~seen])
+    units = stretches(count, length)[units]
     if units.max() + 1 < _FEWEST_STRETCHES:
         raise InputError(
             f"The rows form a series, in which it takes {length:,} to make one independent unit. "

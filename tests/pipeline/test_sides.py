@@ -312,5 +312,5 @@ def test_coin_flips_are_learned_no_more_often_than_chance_allows(
     draws, in_process, tmp_path_factory
 ):
     claims = [claims_on_coin_flips(tmp_path_factory.mktemp("flips"), seed) for seed in range(draws)]
-    print(np.sum(claims, axis=0))
+    print(f"Of {draws} runs, these found classes and groups:", np.sum(claims, axis=0))
     assert (np.sum(claims, axis=0) <= binom.ppf(0.99, draws, [0.025, 0.05])).all()
