@@ -49,8 +49,7 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
         _require_both_sides(sides, test, census)
         _keep_unseen(sides, seen, census, test, notes)
         is_fitted = choice.saved is None
-        judges = sides == Side.TRAIN if is_fitted else np.ones(whole.size, bool)
-        if wild := _wild(rows, judges):
+        if wild := _wild(rows, sides == Side.TRAIN, is_fitted):
             sides[[each.row for each in wild]] = Side.ASIDE
             stages.warn(_wild_note(rows, wild))
         if test is not None and not (sides == Side.TEST).any():
@@ -142,15 +141,14 @@ def _keep_unseen(
         )
 
 
-def _wild(rows: Rows, judges: np.ndarray) -> list[Wild]:
-    """Wild features on any side, and wild targets among the `judges`. A far class is not wild."""
+def _wild(rows: Rows, training: np.ndarray, is_fitted: bool) -> list[Wild]:
+    """Wild features on any side, and wild targets of `training` rows. A far class is not wild."""
     data = rows.train.data
-    if not judges.any():
-        return []
     found = []
     # A byte has no room for a wild value, and sparse counts have no usual range.
     if not (rows.sources[0]["X"].dtype.itemsize == 1 or rows.attrs.get("sparse")):
         one_unit = bool(rows.image_shape or rows.attrs.get("one_unit"))
+        judges = training if is_fitted else np.ones(len(training), bool)
         found = find_wild(as_samples(data["X"]), judges, one_unit)
     if found and "label" in data:
         codes = pd.factorize(data["label"].values)[0]
@@ -161,8 +159,10 @@ def _wild(rows: Rows, judges: np.ndarray) -> list[Wild]:
         found = [each for each in found if not telling[codes[each.row]]]
     if "target" in data:
         width = data.sizes["feature"]
-        targets = find_wild(as_samples(data["target"]), judges, one_unit=False)
-        found += [replace(each, column=width + each.column) for each in targets if judges[each.row]]
+        targets = find_wild(as_samples(data["target"]), training, one_unit=False)
+        found += [
+            replace(each, column=width + each.column) for each in targets if training[each.row]
+        ]
     return sorted({each.row: each for each in found}.values(), key=lambda each: each.row)
 
 

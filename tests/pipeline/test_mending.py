@@ -199,9 +199,9 @@ def test_a_wild_row_is_named_or_flagged(project):
     assert pd.read_csv(project.output / "predictions.csv")["status"].ne(0).sum() == 1
 
     # Too many to be wild.
-    table.loc[:11, "a"] = 1e200
+    table.loc[:14, "a"] = 1e200
     project.write(table)
-    with pytest.raises(rd.SolverError, match=r"1[23] of 2[34]. rows"):
+    with pytest.raises(rd.SolverError, match=r"1[56] of 2[34]. rows"):
         project.run(apply + FLAG)
 
 

@@ -271,6 +271,14 @@ def test_a_wild_target_is_set_aside_but_a_rare_flag_and_a_far_class_are_not(proj
     assert summary["regression"][0]["train"]["r2"] == pytest.approx(1)
 
 
+def test_a_recurring_code_is_wild_and_a_shifted_test_file_is_not(project):
+    table = coin_flips(200)
+    table.loc[10:17, "x3"] = -999
+    project.write(coin_flips(40, seed=1).assign(x0=lambda new: new["x0"] + 30), "new.csv")
+    _, results = run_on(project, table, LABEL, FLAT + '[test]\npath = "new.csv"\n')
+    assert np.flatnonzero(results["set_aside"]).tolist() == [*range(10, 18)]
+
+
 def test_a_check_fails_where_a_few_rows_rule_a_component(project):
     table = coin_flips()
     table.loc[[4, 5, 6], "x0"] = 120, 40, 12

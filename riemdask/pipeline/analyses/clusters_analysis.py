@@ -41,7 +41,7 @@ from riemdask.wording import counted, named
 _MOST_AUTO, _ROWS_FOR_AUTO = 12, 512
 _LISTED = 10
 # Strays are so few, and below this share of the mean size of a cluster.
-_FEW_STRAYS, _STRAY_SHARE = 10, 0.04
+_FEW_STRAYS, _STRAY_SHARE = 10, 0.1
 # Distances only rank rows and centres here.
 _TIGHTEST_TOL = 1e-4
 
