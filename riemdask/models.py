@@ -248,8 +248,8 @@ def _decode(value: Any, store: xr.Dataset) -> Any:
         case "layout":
             return Layout(**fields)
         case "BlendedMetric":
-            seen = fields.pop("seen_rows", None)
-            return BlendedMetric(**fields)._having_seen(seen)
+            record = fields.pop("seen_rows", None), fields.pop("n_unlabelled_rows", 0)
+            return BlendedMetric(**fields)._having_seen(*record)
         case "Pipeline":
             return Pipeline(fields["steps"])
     raise ValueError(f"{kind!r} is not a type that this release loads")
@@ -284,7 +284,10 @@ def _is_euclidean(metric: BlendedMetric) -> bool:
 
 
 def _metric_fields(metric: BlendedMetric) -> dict[str, Any]:
-    return metric._arguments | {"seen_rows": metric._seen_rows}
+    return metric._arguments | {
+        "seen_rows": metric._seen_rows,
+        "n_unlabelled_rows": metric._n_unlabelled_rows,
+    }
 
 
 def _attributes(owner: Any, names: Any) -> dict[str, Any]:

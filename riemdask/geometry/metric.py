@@ -47,6 +47,8 @@ class Metric(Space):
 
     # The keys of the rows whose labels shaped it. None if it was saved before they were recorded.
     _seen_rows: np.ndarray | None = NO_KEYS
+    # How many rows shaped it by their own spread, without labels.
+    _n_unlabelled_rows: int = 0
 
     def metric_matrix(self, X: Any, *, sample_dim: str | None = None) -> Any:
         """M(x) at each point: (n, D, D), or (D, D) for one point."""
@@ -207,10 +209,10 @@ class Metric(Space):
         values = given.samples.map(partial(_flat, function), name=name, width=layout.size)
         return given.wrap(values, layout, name)
 
-    def _having_seen(self, keys: np.ndarray | None) -> Self:
-        """An equal metric that was learned from the rows with these keys."""
+    def _having_seen(self, keys: np.ndarray | None, n_unlabelled: int = 0) -> Self:
+        """An equal metric that was learned from the rows with these keys, or so many unlabelled."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _seen_rows=keys)
+        vars(twin).update(vars(self), _seen_rows=keys, _n_unlabelled_rows=n_unlabelled)
         return twin
 
     @property

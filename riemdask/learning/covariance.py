@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from riemdask.arguments import require_choice, require_count, require_share
 from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.chunked.hashing import NO_KEYS
 from riemdask.errors import RiemdaskWarning
 from riemdask.geometry.tensors import DEFAULT_RANK, require_metric_size
 from riemdask.learning.axes import column_scale
@@ -101,7 +102,7 @@ class LocalCovariance(ChunkedEstimator):
             centers = cells.means(points)
             tensors, _ = cells.inverse_covariances(scaled, self.form != "diagonal", self.shrinkage)
             metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
-            self.metric_ = blend(metric, self.rho, points)
+            self.metric_ = blend(metric, self.rho, points)._having_seen(NO_KEYS, len(points))
         return self
 
     def _check_arguments(self) -> None:

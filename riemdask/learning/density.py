@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from riemdask.arguments import is_number, require_choice, require_count, require_share
 from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.chunked.hashing import NO_KEYS
 from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
 from riemdask.geometry.tensors import DEFAULT_RANK
@@ -109,7 +110,8 @@ class LocalDensity(ChunkedEstimator):
             weights = None if weights is None else weights[inside]
             metric = self._blend(points[inside], weights, scale, seed)
         routes = metric._route_lengths(centers := metric.centers[:_MOST_AUTO_CENTERS], centers)
-        self.base_point_, self.metric_ = centers[np.sum(routes**2, axis=1).argmin()].copy(), metric
+        self.base_point_ = centers[np.sum(routes**2, axis=1).argmin()].copy()
+        self.metric_ = metric._having_seen(NO_KEYS, len(points))
         return self
 
     def _blend(

@@ -119,6 +119,7 @@ def bootstrap(
         if estimate.name == "explained_variance":
             spectrum = np.linalg.eigvalsh(moments.covariance())[::-1]
             low, high = variance_interval(low, high, sums.errors[own], spectrum, units.max() + 1)
+            high = high * _optimism(fitted.metric_)
         for suffix, found in {"": values, "_low": low, "_high": high}.items():
             result[estimate.name + suffix] = xr.DataArray(
                 layout.unstack(found), layout.xarray_coords, layout.dims
@@ -181,6 +182,13 @@ def _units(identity: Identity, seen: np.ndarray) -> np.ndarray:
             "are only sorted, shuffle them."
         )
     return units
+
+
+def _optimism(metric: Any) -> float:
+    """How much farther new rows lie than those whose local covariances were inverted, at most."""
+    if not metric._n_unlabelled_rows:
+        return 1.0
+    return 1 + len(metric.centers) * (metric.n_features + 2) / metric._n_unlabelled_rows
 
 
 def _refitted(fitted: Any, samples: Samples, targets: list[Any]) -> Any:
