@@ -109,7 +109,15 @@ def _overlaps(offsets: np.ndarray, groups: np.ndarray, k: int) -> np.ndarray:
     totals = lengths @ member
     pairs = np.outer(totals, totals) - np.diag(lengths**2 @ member)
     found = np.divide(member.T @ products @ member, pairs, out=np.ones((k, k)), where=pairs > 0)
-    return np.clip(found, np.eye(k) / offsets.shape[1], 1)
+    found = np.clip(found, np.eye(k) / offsets.shape[1], 1)
+    # In many directions a long row adds to a mean what it adds to the spread, and so steadies F.
+    # Shuffled groups, which mix long and short rows, would otherwise look too tame.
+    counts = member.sum(axis=0)
+    even = np.divide(
+        np.diag(pairs), totals**2 * (1 - 1 / counts), out=np.ones(k), where=np.diag(pairs) > 0
+    )
+    found[np.diag_indices(k)] *= even ** (1 - np.diag(found))
+    return found
 
 
 def _sums(
