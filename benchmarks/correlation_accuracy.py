@@ -1,30 +1,17 @@
 """What the correlations say of known pairs, beside Pearson, dcor and Chatterjee's xi.
 
-python benchmarks/correlation_accuracy.py [table] [null] [intervals] [arcs]      # table needs dcor
+python benchmarks/correlation_accuracy.py [table] [chosen] [arcs]      # table needs dcor
 """
 
 import argparse
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
-from correlation_data import (
-    CLASSES,
-    CONFOUNDED,
-    INDEPENDENT,
-    MEASURES,
-    REFERENCE,
-    classes,
-    confounded,
-    curve,
-    independent,
-    reference_case,
-)
+from correlation_data import INDEPENDENT, MEASURES, REFERENCE, blurred, independent, reference_case
 from scipy.stats import chatterjeexi, pearsonr, spearmanr
 
 import riemdask as rd
@@ -38,7 +25,7 @@ def distance_correlation(X: np.ndarray) -> float:
     return float(dcor.distance_correlation(*X.T))
 
 
-def each_pair(draws: list[np.ndarray], split: str = "random") -> xr.Dataset:
+def each_pair(draws: list[np.ndarray], split: str = "auto") -> xr.Dataset:
     """`correlate` of every draw (n, 2), in one call."""
     first = xr.DataArray(2 * np.arange(len(draws)))
     pairs = [(at, at + 1) for at in first.values]
@@ -66,93 +53,23 @@ def table(repeats: int = 40) -> None:
     print(f"Largest gap from the reference: {gaps.max(axis=None):.3f}\n")
 
 
-def null(repeats: int = 1000) -> None:
-    def rates(p_values: Any) -> dict[str, float]:
-        return {f"p < {level}": float(np.mean(np.less(p_values, level))) for level in (LEVEL, 0.01)}
-
-    def p_value(X: Any, **options: Any) -> float:
-        return rd.correlate(X, **options)["p_value"][0, 1].item()
-
-    rows, random = {}, np.random.default_rng(1)
-    for n in (50, 500):
-        for kind in (kind for kind in INDEPENDENT if not kind.startswith("AR")):
-            rows[kind, n] = rates(
-                each_pair([independent(kind, n, random) for _ in range(repeats)])["p_value"]
-            )
-        for kind in CLASSES:
-            rows[kind, n] = rates([p_value(classes(kind, n, random)) for _ in range(repeats)])
-    for kind in CONFOUNDED:
-        draws = (confounded(kind, 500, random) for _ in range(repeats))
-        rows[f"given: {kind}", 500] = rates([p_value(X, given=X.columns[2:]) for X in draws])
-    for kind, n in (("AR(0.9)", 500), ("AR(0.99)", 500), ("AR(0.99)", 2000)):
-        found = each_pair([independent(kind, n, random) for _ in range(repeats)], "blocked")
-        rows[f"{kind}, blocked", n] = rates(found["p_value"])
-    print(f"{repeats} independent pairs of each kind")
-    print(pd.DataFrame(rows).T.to_string(float_format="{:.3f}".format), "\n")
-
-
-def true_information(places: np.ndarray, noise: np.ndarray) -> float:
-    """Of a point that is one of `places` (m, 2) at random, plus Gaussian noise."""
-    random = np.random.default_rng(0)
-    rows = random.choice(places, 40_000) + noise * random.normal(size=(40_000, 2))
-    logs = []
-    for part in np.split(rows, 40):
-        x, y = (np.exp(-(((part[:, [j]] - places[:, j]) / noise[j]) ** 2) / 2) for j in range(2))
-        logs.append(np.log((x * y).mean(axis=1) / x.mean(axis=1) / y.mean(axis=1)))
-    return float(np.sqrt(-np.expm1(-2 * np.mean(logs))))
-
-
-def intervals(repeats: int = 200, n: int = 500) -> None:
-    random, rows = np.random.default_rng(3), {}
-    cases = [("Gaussian", r) for r in (0.1, 0.5, 0.95)] + [("classes", 0.5), ("classes", 2.0)]
-    cases += [("parabola", 0.2), ("parabola", 0.6), ("circle", 0.2), ("circle", 0.4), ("sine", 0.1)]
-    for name, size in cases:
-        if name == "Gaussian":
-            truth = size
-            draw = partial(random.multivariate_normal, [0, 0], [[1, size], [size, 1]])
-        else:
-            steps = np.array([[0.0, 0], [1, 1], [2, 0.3]]).repeat(1000, axis=0)
-            places = steps if name == "classes" else curve(name, 3000, random)
-            noise = np.array([1e-3, size / 2]) if name == "classes" else size * places.std(axis=0)
-            truth, draw = true_information(places, noise), partial(_noisy, places, noise, random)
-        draws = [draw(n) for _ in range(repeats)]
-        found = xr.concat([_pair(X, name, 0) for X in draws], "draw")
-        seeds = [
-            np.std([_pair(X, name, s)["information"] for s in range(10)], ddof=1)
-            for X in draws[:10]
-        ]
-        at_length = _pair(draw(400_000), name, 0)["riemann_pearson"]
-        rows[name, size] = {
-            "truth": truth,
-            "mean": found["information"].mean().item(),
-            "width": (found["information_high"] - found["information_low"]).mean().item(),
-            "covered": _covered(found, "information", truth),
-            "R-P covered": _covered(found, "riemann_pearson", at_length),
-            "its own mean covered": _covered(
-                found, "riemann_pearson", found["riemann_pearson"].mean()
-            ),
-            "worst deviation over seeds": max(seeds),
-        }
-    print(f"95% intervals: {repeats} draws, n = {n}")
-    print(pd.DataFrame(rows).T.to_string(float_format="{:.3f}".format), "\n")
-
-
-def _covered(found: xr.Dataset, name: str, value: Any) -> float:
-    inside = (found[f"{name}_low"] <= value) & (value <= found[f"{name}_high"])
-    return inside.where(found[name].notnull()).mean().item()
-
-
-def _noisy(
-    places: np.ndarray, noise: np.ndarray, random: np.random.Generator, n: int
-) -> np.ndarray:
-    return random.choice(places, n) + noise * random.normal(size=(n, 2))
-
-
-def _pair(X: np.ndarray, name: str, seed: int) -> xr.Dataset:
-    table = pd.DataFrame(X)
-    if name == "classes":
-        table[0] = pd.Categorical(table[0].round())
-    return rd.correlate(table, random_state=seed).isel(feature=0, feature_other=1, drop=True)
+def chosen(repeats: int = 20, n: int = 500) -> None:
+    """`riemann_pearson` with no manifold given."""
+    random, rows = np.random.default_rng(5), {}
+    for kind in (kind for kind in INDEPENDENT if not kind.startswith(("AR", "outlier"))):
+        scores = []
+        for _ in range(repeats):
+            others = [independent(kind, n, random) for _ in range(3)]
+            alone = rd.riemann_pearson(others[0]).values
+            beside = rd.riemann_pearson(np.hstack([blurred("parabola", n, random, 0.2), *others]))
+            scores.append([alone[0, 1], *beside.values[0, 1:3], beside.values[2, 3]])
+        rows[kind] = np.append(np.mean(scores, axis=0), np.delete(scores, 1, axis=1).max())
+    columns = ["two alone", "a parabola beside six", "one with it", "two beside it", "the largest"]
+    print(f"Independent columns: means of {repeats} draws, n = {n}")
+    print(pd.DataFrame(rows, columns).T.to_string(float_format="{:.3f}".format))
+    for name in ("parabola", "sine", "half circle", "circle", "spiral"):
+        found = [rd.riemann_pearson(blurred(name, n, random, 0.1))[0, 1] for _ in range(repeats)]
+        print(f"{name}, noise 0.1: mean {np.mean(found):.3f}, least {np.min(found):.3f}")
 
 
 def arcs(repeats: int = 300, n: int = 400) -> None:
@@ -168,7 +85,7 @@ def arcs(repeats: int = 300, n: int = 400) -> None:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Callable[[], None]] = {f.__name__: f for f in (table, null, intervals, arcs)}
+    parts: dict[str, Callable[[], None]] = {f.__name__: f for f in (table, chosen, arcs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     warnings.simplefilter("ignore", rd.RiemdaskWarning)

@@ -18,6 +18,7 @@ INDEPENDENT = (
 )
 CLASSES = ("2 × 2 classes", "3 × 5 classes", "20 × 20 classes", "numbers × 6 classes")
 CONFOUNDED = ("bowls", "little noise", "spreads", "classes", "a class", "a product")
+GAUGES = ("linear", "curved", "relative error", "rounded", "skewed", "of a sum", "of a product")
 SHAPES = (
     "line",
     "parabola",
@@ -139,6 +140,29 @@ def confounded(kind: str, n: int, random: np.random.Generator) -> pd.DataFrame:
         "a product": (z * w + 0.5 * a, np.tanh(z * w) + 0.5 * b, z, w),
     }[kind]
     return pd.DataFrame(dict(zip("xyzw", columns, strict=False)))
+
+
+def gauges(kind: str, n: int, random: np.random.Generator, noise: float = 0.01) -> pd.DataFrame:
+    """x and y, which measure the columns after them with small, independent errors."""
+    z, w, a, b = random.normal(size=(4, n))
+    a, b = noise * a, noise * b
+    columns = {
+        "linear": (20 + 5 * (z + a), 68 - 9 * (z + b), z),
+        "curved": (np.tanh(z) + a, z**3 + b, z),
+        "relative error": (np.exp(z + a), 3 * np.exp(2 * z + b), z),
+        "rounded": ((z + a).round(2), (z + b).round(2), z),
+        "skewed": (z + a, np.exp(z / 2) + b, np.exp(z)),
+        "of a sum": (z + w + a, np.sin(z) + w + b, z, w),
+        "of a product": (z * w + a, z * w + z + b, z, w),
+    }[kind]
+    return pd.DataFrame(dict(zip("xyzw", columns, strict=False)))
+
+
+def many_given(count: int, n: int, random: np.random.Generator, r: float = 0.0) -> pd.DataFrame:
+    """Two sums of the `count` columns after them, whose errors have the correlation `r`."""
+    given = random.normal(size=(n, count))
+    errors = random.normal(size=(n, 2)) @ [[1, r], [0, np.sqrt(1 - r * r)]]
+    return pd.DataFrame(np.hstack([given @ random.normal(size=(count, 2)) + errors, given]))
 
 
 def reference_case(name: str, n: int, random: np.random.Generator) -> np.ndarray:

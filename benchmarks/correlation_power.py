@@ -4,6 +4,7 @@
 
 Each shape gets the noise at which the best peer has a power of about 0.75, found on other draws
 than those that are scored. A peer's critical value comes from draws with one column shuffled.
+The last columns are `correlate`'s power on the same draws, with their rows sorted.
 """
 
 import warnings
@@ -14,9 +15,12 @@ import numpy as np
 import pandas as pd
 from correlation_accuracy import LEVEL, distance_correlation, each_pair
 from correlation_data import SHAPES, shape
+from correlation_rows import SORTINGS, sorted_by
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import chatterjeexi
 from sklearn.feature_selection import mutual_info_regression
+
+from riemdask.correlation.pairs.order import OrderSample
 
 DRAWS, PILOT_DRAWS, SHUFFLES, HALVINGS = 400, 60, 3, 6
 
@@ -56,18 +60,37 @@ def telling_noise(name: str, n: int) -> float:
     return float(np.sqrt(low * high))
 
 
+def sorted_power(draws: list[np.ndarray], detected: np.ndarray, key: str) -> float:
+    """Sorting changes a result only by making a pair a series, so only those are fitted again."""
+    random = np.random.default_rng(6)
+    draws = [sorted_by(key, X, random) for X in draws]
+    table, order = np.hstack(draws), OrderSample(len(draws[0]))
+    pairs = np.arange(table.shape[1]).reshape(-1, 2)
+    rows = order.pick(table, 0, np.zeros(len(table), bool))
+    serial = np.flatnonzero(order.series(pairs, np.zeros(pairs.size, bool), rows))
+    detected = detected.copy()
+    if len(serial):
+        detected[serial] = each_pair([draws[at] for at in serial])["p_value"] < LEVEL
+    return float(detected.mean())
+
+
 def main() -> None:
     for n in (200, 500):
         rows, random = {}, np.random.default_rng(2)
         for name in SHAPES:
             noise = telling_noise(name, n)
             draws = [shape(name, n, random, noise) for _ in range(DRAWS)]
-            ours = float((each_pair(draws)["p_value"] < LEVEL).mean())
-            rows[name] = {"noise": noise, **peers_power(draws, random), "correlate": ours}
+            detected = each_pair(draws)["p_value"].values < LEVEL
+            rows[name] = {
+                "noise": noise,
+                **peers_power(draws, random),
+                "correlate": detected.mean(),
+            }
+            rows[name] |= {f"by {key}": sorted_power(draws, detected, key) for key in SORTINGS}
         table = pd.DataFrame(rows).T
         table.loc["mean"] = table.drop(columns="noise").mean()
         print(f"Power at the 5% level: {DRAWS} draws, n = {n}")
-        print(table.to_string(float_format="{:.2f}".format), "\n", flush=True)
+        print(table.to_string(float_format="{:.3f}".format), "\n", flush=True)
 
 
 if __name__ == "__main__":
