@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import riemdask as rd
-from benchmarks.correlation_data import MEASURES, REFERENCE, measured, reference_case
+from benchmarks.correlation_data import MEASURES, REFERENCE, independent, measured, reference_case
 from riemdask.correlation.manifolds.coefficients import swept_spline
 
 VARIANTS = ("printed", "slope", "noise")
@@ -150,3 +150,36 @@ def test_refusals(plane, random):
     ]:
         with pytest.raises(rd.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize(("n", "width"), [(600, 3), (300, 12), (40, 90)])
+def test_gaussian_columns_get_their_own_r(n, width, random):
+    factors = random.normal(size=(n, 3)) @ random.normal(size=(3, width))
+    X = factors + random.uniform(0.1, 3, width) * random.normal(size=(n, width))
+    X *= np.geomspace(1e-4, 1e5, width)
+    for manifold in (None, line_through(X)):
+        found = rd.riemann_pearson(X, manifold)
+        np.testing.assert_allclose(found, abs(np.corrcoef(X.T)), atol=1e-9)
+
+
+def test_a_flat_s_sensitivities_give_its_matrix(random):
+    X = random.normal(size=(50, 4)) @ random.normal(size=(4, 4))
+    matrix, slopes = rd.riemann_pearson(X, return_sensitivity=True)
+    reliability, slopes = matrix.reliability.values, slopes.values[0]
+    assert reliability[0] * reliability[3] * slopes[0, 3] * slopes[3, 0] == pytest.approx(
+        np.corrcoef(X.T)[0, 3] ** 2
+    )
+    assert 0 < reliability.min() < reliability.max() < 1
+
+
+def test_only_columns_that_need_a_curve_get_one(random):
+    kinds = "uniform", "lognormal", "bimodal", "five-valued", "Cauchy"
+    x = random.normal(size=500)
+    curves = [measured("circle", 500, random), np.c_[x, x * x + 0.05 * random.normal(size=500)]]
+    X = np.hstack([*curves, *(independent(kind, 500, random) for kind in kinds)])
+    found, slopes = rd.riemann_pearson(X, return_sensitivity=True)
+    found = np.triu(found, 1)
+    assert min(found[0, 1], found[2, 3]) > 0.9
+    found[0, 1] = found[2, 3] = 0
+    assert found.max() < 0.2
+    assert np.median(abs(slopes.values[:, 3, 2] - 2 * x)) < 0.3

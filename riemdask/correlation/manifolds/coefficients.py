@@ -21,12 +21,14 @@ from riemdask.correlation.delivery import (
     noise_variances,
     step,
 )
+from riemdask.correlation.manifolds.bends import find_bends
 from riemdask.correlation.manifolds.likelihood import LinearFit
 from riemdask.correlation.manifolds.principal_manifold import (
     PrincipalManifold,
     require_feature_count,
     shape_of,
 )
+from riemdask.correlation.manifolds.sensitivity import Signal, Sums, Tangents
 from riemdask.correlation.manifolds.shapes import Flat, Shape, Spline, design, mesh
 from riemdask.errors import InputError
 from riemdask.statistics import PGA
@@ -34,8 +36,6 @@ from riemdask.wording import named
 
 VARIANTS = ("noise", "slope", "printed")
 _CHUNK_CELLS = 2**22
-# Where the manifold doesn't move along a column, slopes against that column are taken as 0.
-_STILL = 1e-12
 # A PGA's manifold reaches this many standard deviations.
 _DEVIATIONS = 6
 # Points shot along each axis, and the splines laid through them.
@@ -106,22 +106,23 @@ def riemann_pearson(
     return_sensitivity: bool = False,
     sample_dim: str | None = None,
 ) -> Any:
-    """The Riemann-Pearson correlation, √(R_i R_j · mean S_ij S_ji), on a given manifold.
+    """The Riemann-Pearson correlation, √(R_i R_j · mean S_ij S_ji), on a manifold.
 
-    It trusts the manifold: a curve that winds through two unrelated uniform columns scores
-    about 0.9. To learn whether columns are related at all, use `correlate`.
+    Left to choose, it lays curves through the columns that are related beyond a line, and gives
+    every other pair its |r|. A curve that you give is trusted: one that winds through two
+    unrelated uniform columns scores about 0.9. For a test, use `correlate`.
 
     Parameters
     ----------
     X : array-like, shape (n, D)
     manifold : PrincipalManifold or PGA, optional
         A fitted PGA with one or two components stands for the curve or surface that its principal
-        geodesics sweep out. An unfitted `PrincipalManifold`, by default a curve, is fitted to `X`
-        at once.
+        geodesics sweep out. An unfitted `PrincipalManifold` is fitted to `X` at once, and so is
+        the default, which for "slope" and "printed" is one curve through all columns.
     variant : {"noise", "slope", "printed"}
         "printed" is Michl's definition: R from the orthogonal residuals, and S = I − P, with P
         the tangent projector. "slope" has S_ij = P_ij / P_jj, the slope along the manifold.
-        "noise" also takes R from the variance of the noise, and equals |r| on a line in the plane.
+        "noise" also takes R from the variance of the noise, and equals |r| on any flat.
     noise_variance : float, array-like of shape (D,) or mapping by column, optional
         For "noise": known variances, in place of the estimated ones.
     return_sensitivity : bool
@@ -149,81 +150,92 @@ def riemann_pearson(
     require_feature_count(samples.n_features)
     labels = samples.layout.labels
     known = noise_variances(noise_variance, labels)
-    local = _Local.of(manifold, samples, variant)
+    manifolds = _Manifolds.of(manifold, samples, variant)
+    moments = samples.reduce(Moments.of, name="moments", compute=False)
+    signal = step(Signal.of, "signal")(moments, known, manifolds.guess) if manifolds.flat else None
+    sums = [
+        samples.reduce(part.sums, name="manifold-residuals", compute=False)
+        for part in manifolds.parts
+    ]
 
-    def finish(sums: tuple[Moments, Moments, np.ndarray, np.ndarray]) -> Outcome:
-        moments, residuals, products, tangential = sums
-        unexplained = np.diag(residuals.covariance())
-        if known is not None:
-            unexplained = known
-        elif variant == "noise":
-            unexplained = local.noise(unexplained, 1 - tangential / moments.weight)
-        variance = np.diag(moments.covariance())
-        return _matrix(labels, variance, unexplained, products / moments.weight, known is not None)
+    def finish(moments: Moments, signal: Signal | None, *sums: Sums) -> Outcome:
+        variance, given = np.diag(moments.covariance()), known is not None
+        unexplained = np.zeros(len(labels)) if signal is None else signal.noise
+        products = np.zeros((len(labels), len(labels)))
+        for part, (residuals, summed, tangential) in zip(manifolds.parts, sums, strict=True):
+            left = np.diag(residuals.covariance())
+            if variant == "noise":
+                left = part.noise(left, 1 - tangential / moments.weight)
+            unexplained[part.columns] = left
+            products[np.ix_(part.columns, part.columns)] = part.pairs * summed / moments.weight
+        found, notes = _matrix(
+            labels, variance, unexplained if known is None else known, products, given
+        )
+        if signal is not None:
+            straight = _matrix(labels, variance, signal.noise, signal.products)[0]
+            found["matrix"] = np.maximum(found["matrix"], straight["matrix"])
+        return found, notes
 
-    sums = samples.reduce(local.sums, name="manifold-residuals", compute=False)
-    matrix = _labelled(samples, step(finish, "riemann-pearson")(sums), "riemann_pearson")
+    outcome = step(finish, "riemann-pearson")(moments, signal, *sums)
+    matrix = _labelled(samples, outcome, "riemann_pearson")
     matrix.attrs["variant"] = variant
-    return (matrix, _sensitivity(samples, local)) if return_sensitivity else matrix
+    if return_sensitivity:
+        return matrix, _sensitivity(samples, manifolds.parts, signal)
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)
-class _Local:
-    """What one variant reads off a manifold at each row's nearest point."""
+class _Manifolds:
+    """The manifolds whose tangents are read, and whether a `flat` signal serves the other pairs.
 
-    shape: Shape
-    printed: bool
-    fitted_noise: np.ndarray | None = None
-    signal: np.ndarray | None = None
+    `guess` has the proportions of the flat's noise, if a fitted manifold brings them.
+    """
+
+    parts: list[Tangents]
+    flat: bool = False
+    guess: np.ndarray | None = None
 
     @classmethod
-    def of(cls, manifold: Any, samples: Samples, variant: str) -> "_Local":
+    def of(cls, manifold: Any, samples: Samples, variant: str) -> "_Manifolds":
+        if manifold is None and variant == "noise":
+            parts = [
+                Tangents(shape_of(b.curve), b.columns, b.bent, fitted_noise=b.curve.noise_variance_)
+                for b in find_bends(samples)
+            ]
+            return cls(parts, flat=True)
+        shape: Shape
         if isinstance(manifold, PGA):
-            local = cls(swept_spline(manifold), variant == "printed")
+            shape, noise = swept_spline(manifold), None
         elif manifold is None or isinstance(manifold, PrincipalManifold):
             if not hasattr(manifold, "kind_"):
                 manifold = clone(manifold or PrincipalManifold()).fit(samples)
-            signal = getattr(manifold, "signal_variance_", None) if variant == "noise" else None
-            local = cls(shape_of(manifold), variant == "printed", manifold.noise_variance_, signal)
+            shape, noise = shape_of(manifold), manifold.noise_variance_
         else:
             raise InputError(f"manifold must be a PrincipalManifold or a PGA, not {manifold!r}.")
         manifold.layout_.require_same(samples.layout, type(manifold).__name__)
-        return local
-
-    def frames(self, coordinates: np.ndarray) -> np.ndarray:
-        frames = self.shape.frames(coordinates)
-        if self.signal is None or not self.signal.any():
-            return frames
-        return frames * np.sqrt(self.signal / self.signal.max())[:, None]
-
-    def sums(self, rows: np.ndarray) -> tuple[Moments, Moments, np.ndarray, np.ndarray]:
-        """The moments of rows and of residuals, Σ S_ij S_ji, and Σ P_jj."""
-        at = self.shape.locate(rows)
-        # A flat has the same tangents everywhere.
-        frames = self.frames(at[:1] if isinstance(self.shape, Flat) else at)
-        repeats = len(rows) / len(frames)
-        products = repeats * _summed_products(frames, self.printed)
-        residuals = Moments.of(rows - self.shape.points(at))
-        return Moments.of(rows), residuals, products, repeats * (frames**2).sum(axis=(0, 1))
-
-    def noise(self, residual: np.ndarray, normal_share: np.ndarray) -> np.ndarray:
-        """The noise's variance. A PGA has no model of it, but residuals show its normal part."""
-        if self.fitted_noise is not None:
-            return self.fitted_noise
-        pooled = residual.sum() / max(normal_share.sum(), 1)
-        return np.where(normal_share > 1e-9, residual / np.maximum(normal_share, 1e-9), pooled)
+        if variant == "noise" and isinstance(shape, Flat):
+            return cls([], flat=True, guess=noise)
+        columns = np.arange(samples.n_features)
+        return cls([Tangents(shape, columns, printed=variant == "printed", fitted_noise=noise)])
 
 
-def _sensitivity(samples: Samples, local: _Local) -> xr.DataArray:
-    def at_rows(rows: np.ndarray) -> np.ndarray:
-        frames = local.frames(local.shape.locate(rows))
-        return _slopes(frames, local.shape.scale, local.printed).reshape(len(rows), -1)
-
+def _sensitivity(samples: Samples, parts: list[Tangents], signal: Delayed | None) -> xr.DataArray:
     width, labels = samples.n_features, samples.layout.labels
+
+    def at_rows(rows: np.ndarray, flat: Signal | None = None) -> np.ndarray:
+        slopes = np.zeros((len(rows), width, width))
+        if flat is not None:
+            slopes[:] = flat.slopes
+        for part in parts:
+            cells = np.s_[:, part.columns[:, None], part.columns]
+            slopes[cells] = np.where(part.pairs, part.slopes(rows), slopes[cells])
+        return slopes.reshape(len(rows), -1)
+
     most_rows = max(1, _CHUNK_CELLS // width**2)
     if max(samples.data.chunks[0]) > most_rows:
         samples = samples.with_data(samples.data.rechunk({0: most_rows}))
-    values: da.Array = samples.map(at_rows, name="sensitivity", width=width**2)
+    shared: list[Any] = [] if signal is None else [signal]
+    values: da.Array = samples.map(at_rows, *shared, name="sensitivity", width=width**2)
     layout = Layout(DIMS, (width, width), dict.fromkeys(DIMS, labels))
     return samples.label(
         values if samples.lazy else samples.compute(values)[0], layout, "sensitivity"
@@ -254,33 +266,6 @@ def _labelled(samples: Samples, outcome: Delayed, name: str) -> xr.DataArray:
     arrays = deliver(samples, outcome, kinds)
     coords = dict.fromkeys(DIMS, labels) | {"reliability": (DIMS[0], arrays["reliability"])}
     return xr.DataArray(arrays["matrix"], coords, DIMS, name)
-
-
-def _slopes(frames: np.ndarray, scale: np.ndarray, printed: bool) -> np.ndarray:
-    """S (n, D, D) in the columns' units: I − P as printed, and otherwise P_ij / P_jj.
-
-    P = FᵀF is the projector of the frames F (n, k, D). On a flat, frames stretched by the
-    signal's deviations give its covariance in place of P.
-    """
-    gram = np.einsum("nki,nkj->nij", frames, frames)
-    if printed:
-        local = np.eye(len(scale)) - gram
-    else:
-        moves = np.einsum("njj->nj", gram)
-        moving = moves > _STILL
-        local = gram * moving[:, :, None] / np.where(moving, moves, np.inf)[:, None, :]
-    return local * np.outer(scale, 1 / scale)
-
-
-def _summed_products(frames: np.ndarray, printed: bool) -> np.ndarray:
-    """Σ S_ij S_ji over the rows, (D, D), right off the diagonal; no (n, D, D) array is formed."""
-    if not printed:
-        moves = (frames**2).sum(axis=1, keepdims=True)
-        frames = frames / np.sqrt(np.where(moves > _STILL, moves, np.inf))
-    if len(frames) == 1:
-        return (frames[0].T @ frames[0]) ** 2
-    squares = (frames[:, :, None] * frames[:, None]).reshape(-1, frames.shape[2])
-    return squares.T @ squares
 
 
 def swept_spline(pga: PGA) -> Spline:
