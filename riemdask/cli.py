@@ -235,9 +235,9 @@ def ingest(files: tuple[str, ...], store: str, options: InputOptions) -> None:
 )
 @click.option(
     "--split",
-    type=click.Choice(["random", "blocked"]),
-    default="random",
-    help="Use blocked for rows in an order, such as a time series.",
+    type=click.Choice(["auto", "random", "blocked"]),
+    default="auto",
+    help="Take the rows as independent (random), as a series (blocked), or decide pair by pair.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The seed.")
 @click.option(

@@ -106,7 +106,7 @@ def correlation_matrix(
 
 
 def pair(
-    x: Any, y: Any, *, split: str = "random", random_state: int = 0, ax: Axes | None = None
+    x: Any, y: Any, *, split: str = "auto", random_state: int = 0, ax: Axes | None = None
 ) -> Axes:
     """Two columns, with the line or curve that `correlate` keeps for them if they are related.
 

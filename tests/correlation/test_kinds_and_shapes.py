@@ -191,3 +191,19 @@ def test_a_faint_difference_between_classes_is_not_overrated(random):
     assert np.mean([first_pair(draw())["information"] for _ in range(20)]) == pytest.approx(
         0.388, abs=0.025
     )
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_a_rare_flag_scores_the_same_however_it_is_written(spread, random):
+    broken = random.random(1500) < 0.012
+    cost = broken * (40 + spread * random.exponential(size=1500))
+    flags = broken, 1 * broken, np.where(broken, "broken", "whole")
+    found = [first_pair(pd.DataFrame({"flag": flag, "cost": cost})) for flag in flags]
+    np.testing.assert_allclose([pair["information"] for pair in found], 1, atol=0.02)
+
+
+def test_the_interval_of_rare_flags_is_as_wide_as_their_few_events_make_it():
+    flags = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [6, 4, 4, 986], axis=0)
+    found = first_pair(flags, split="random")
+    # Resampling these rows gives about 0.3 to 0.8, and Fisher's formula 0.55 to 0.63.
+    assert found["information_low"] < 0.4 < 0.75 < found["information_high"]

@@ -60,7 +60,7 @@ def test_units_signs_order_and_monotone_maps_change_nothing(frame, result):
     xr.testing.assert_allclose(found.drop_vars("pearson"), result.drop_vars("pearson"))
 
 
-@pytest.mark.parametrize("split", ["random", "blocked"])
+@pytest.mark.parametrize("split", ["auto", "random", "blocked"])
 def test_chunks_change_nothing(frame, split, monkeypatch, no_compute):
     # Small enough that this table is sampled, thinned, counted in slabs and read twice.
     monkeypatch.setattr(bins, "SKETCH_ROWS", 300)
@@ -95,17 +95,15 @@ def test_independent_columns_show_nothing(kind, repeats, random):
     serial = kind.startswith("AR")
     X = np.hstack([independent(kind, 2000, random) for _ in range(repeats)])
     pairs = np.arange(2 * repeats).reshape(-1, 2)
-    table = pair_table(rd.correlate(X, pairs=pairs, split="blocked" if serial else "random"))
+    table = pair_table(rd.correlate(X, pairs=pairs))
     assert (table["p_value"] < 0.05).sum() <= max(0.08 * repeats, 2)
     limit = table["pearson"].abs().median() + 0.05 if serial else 0.1
     assert table["information"].median() < limit
     assert table["riemann_pearson"].median() < limit
 
 
-def test_series_are_flagged_and_real_dependence_survives_blocking(random):
+def test_real_dependence_survives_blocking(random):
     series = independent("AR(0.99)", 2000, random)
-    with pytest.warns(rd.RiemdaskWarning, match='alike in 0, 1.*"blocked"'):
-        rd.correlate(series)
     x = np.sin(series[:, 0])
     found = one_pair(np.column_stack([x, x * x + 0.1 * random.normal(size=2000)]), split="blocked")
     assert found.p_value < 1e-4

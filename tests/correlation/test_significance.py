@@ -35,8 +35,8 @@ def test_q_values_are_benjamini_and_hochberg_s(random):
 
 
 def test_blocked_folds_follow_one_another():
-    assert Dealing(8, True, 7).folds(np.arange(8)).tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
-    assert not Dealing(8, False, 7).folds(np.arange(8)).any()
+    assert Dealing(8, "blocked", 7).folds(np.arange(8)).tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert not Dealing(8, "random", 7).folds(np.arange(8)).any()
 
 
 def margins(table, nominal=False):
@@ -47,7 +47,7 @@ def margins(table, nominal=False):
 def test_between_classes_the_screen_is_the_chi_squared_test(strength, random):
     chances = 1 / 12 + strength / 4 * (np.eye(3, 4) - 0.25)
     table = random.multinomial(20_000, chances.ravel()).reshape(3, 4).astype(float)
-    found = screen_p(table, *margins(table, True), None, 0)
+    found = screen_p(table, *margins(table, True), 0)
     assert np.log(found) == pytest.approx(np.log(chi2_contingency(table).pvalue), 0.1, 0.1)
 
 
@@ -60,4 +60,4 @@ def test_the_screen_s_law_holds_far_into_its_tail(random):
 def test_one_coincidence_of_rare_classes_is_not_overrated():
     table = np.array([[99_991.0, 4], [4, 1]])
     exact = hypergeom.sf(0, 100_000, 5, 5)
-    assert 0.3 * exact < screen_p(table, *margins(table, True), None, 0) < 3 * exact
+    assert 0.3 * exact < screen_p(table, *margins(table, True), 0) < 3 * exact

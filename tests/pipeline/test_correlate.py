@@ -133,3 +133,18 @@ def test_an_array_of_words_as_the_target(survey, tmp_path):
     table = survey[0]
     np.savez(tmp_path / "t.npz", X=table[["a", "b"]], stage=table["stage"].to_numpy(str))
     assert "2 of 2 pairs" in correlate_file([tmp_path / "t.npz"], InputOptions(target="stage"))
+
+
+def test_series_are_allowed_for_and_a_curve_has_one_interval(frame, tmp_path):
+    walks = np.random.default_rng(1).normal(size=(2, 300)).cumsum(axis=1)
+    table = frame[["Dose", "=1+1"]].assign(price=walks[0], level=walks[1])
+    table.to_csv(tmp_path / "days.csv", index=False)
+    text = correlate_file([tmp_path / "days.csv"], InputOptions(), output=tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "1 of 6 pairs tested shows" in text
+    for shown in (text, page):
+        assert "the rows count as fewer independent ones" in shown
+        assert "(nan" not in shown
+    curve = pd.read_csv(tmp_path / "out/correlations.csv").iloc[0]
+    assert curve["riemann_pearson"] > 0.5
+    assert curve[["riemann_pearson_low", "riemann_pearson_high"]].isna().all()

@@ -4,6 +4,7 @@ Every choice made for a row depends only on its number and the seed, never on it
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -17,8 +18,7 @@ SKETCH_ROWS = 4096
 _BIN_WIDTH = 2.6 / (N_BINS / 2 - 1)
 # Sums about the column's median leave a pair's variance no digits below this share of them.
 _CANCELLED = 1e-13
-# Two columns with this much correlation between neighbouring rows raise r's variance by a fifth.
-_ORDERED = 0.3
+_FEW_VALUES = N_BINS // 2
 
 
 def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
@@ -29,23 +29,57 @@ def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
     return state ^ (state >> 31)
 
 
+def normal_scores(values: np.ndarray, sample: np.ndarray, spread: Any) -> np.ndarray:
+    """By rank in the sorted sample. `spread`, from −½ to ½, places a value within its tie."""
+    below = np.searchsorted(sample, values, "left")
+    through = np.searchsorted(sample, values, "right")
+    ranks = (below + through + 1) / 2 + spread * np.abs(through - below - 1)
+    return np.where(np.isnan(values), np.nan, ndtri(np.maximum(ranks, 0.1) / (len(sample) + 1.1)))
+
+
+def on_a_grid(levels: np.ndarray, filled: float) -> bool:
+    """Whether sorted, different values fill such a share of an even grid, as grades do."""
+    levels = levels[np.isfinite(levels)]
+    if len(levels) < 3:
+        return True
+    steps = (levels - levels[0]) / np.diff(levels).min()
+    return bool(filled * steps[-1] < len(levels) and np.abs(steps - steps.round()).max() < 0.02)
+
+
 @dataclass(frozen=True)
 class Dealing:
-    """Rows in order are counted in folds that follow one another.
+    """Rows that may be a series are counted in folds that follow one another.
 
     Others are counted together: those of one cell are alike, so a pair can deal them out later.
     """
 
     n_rows: int
-    blocked: bool
+    split: str
     seed: int
 
     @property
     def n_folds(self) -> int:
-        return N_FOLDS if self.blocked else 1
+        return 1 if self.split == "random" else N_FOLDS
 
     def folds(self, rows: np.ndarray) -> np.ndarray:
         return self.n_folds * rows // self.n_rows
+
+
+@dataclass(frozen=True, eq=False)
+class RowSample:
+    """The whole `rows` (k, D) with the lowest different `tickets`, in the order of those."""
+
+    rows: np.ndarray
+    tickets: np.ndarray
+
+    @classmethod
+    def lowest(cls, rows: np.ndarray, tickets: np.ndarray) -> "RowSample":
+        kept = np.unique(tickets, return_index=True)[1][:SKETCH_ROWS]
+        return cls(rows[kept], tickets[kept])
+
+    def __add__(self, other: "RowSample") -> "RowSample":
+        rows = np.vstack([self.rows, other.rows])
+        return self.lowest(rows, np.append(self.tickets, other.tickets))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +120,8 @@ class Bins:
 
     The cuts come from a sample. The bins' normal scores don't: they follow from exact counts.
     `middles` (D, bins) holds a value from each bin, and `nominal` (D,) says which hold classes.
+    `gradual` (D,) says whose bins are slices of a continuum, and `tied` (D,) how often two of a
+    column's values are equal.
     """
 
     cuts: np.ndarray
@@ -93,11 +129,14 @@ class Bins:
     scale: np.ndarray
     middles: np.ndarray
     nominal: np.ndarray
+    gradual: np.ndarray
+    tied: np.ndarray
 
     @classmethod
     def of(cls, sketch: Sketch, nominal: np.ndarray) -> "Bins":
         cuts = np.full((len(sketch.values), N_BINS - 1), np.inf)
         centre, middles = np.zeros(len(cuts)), np.zeros((len(cuts), N_BINS))
+        gradual, tied = ~nominal, np.zeros(len(cuts))
         for j, column in enumerate(sketch.values):
             present = np.sort(column[~np.isnan(column)])
             if len(present):
@@ -105,6 +144,9 @@ class Bins:
                 ends = np.searchsorted(present, [-np.inf, *cuts[j], np.inf])
                 middles[j] = present[np.minimum((ends[:-1] + ends[1:]) // 2, len(present) - 1)]
                 centre[j] = present[len(present) // 2]
+                levels, counts = np.unique(present, return_counts=True)
+                gradual[j] &= len(levels) > _FEW_VALUES or not on_a_grid(levels, filled=0.9)
+                tied[j] = counts @ (counts - 1) / max(len(present) * (len(present) - 1), 1)
         scale = np.nan_to_num(sketch.extremes[1] / 2 - sketch.extremes[0] / 2)
         return cls(
             cuts,
@@ -112,6 +154,8 @@ class Bins:
             scale,
             (middles - centre[:, None]) / np.where(scale, scale, 1)[:, None],
             nominal,
+            gradual,
+            tied,
         )
 
     @property
@@ -119,12 +163,17 @@ class Bins:
         """Whether each column has fewer than two different values."""
         return self.scale == 0
 
-    def encode(self, block: np.ndarray, first_row: int, dealing: Dealing) -> np.ndarray:
-        """The codes (D + 1, n) of a block (n, D): each column's bins, and last the folds."""
+    def encode(
+        self, block: np.ndarray, first_row: int, again: np.ndarray, dealing: Dealing
+    ) -> np.ndarray:
+        """The codes (D + 1, n) of a block (n, D): each column's bins, and last the folds.
+
+        Rows that list a case `again` are coded as missing.
+        """
         codes = np.empty((len(self.cuts) + 1, len(block)), np.uint8)
         for j, column in enumerate(block.T):
             codes[j] = np.searchsorted(self.cuts[j], column, side="right")
-        codes[:-1][np.isnan(block.T)] = MISSING
+        codes[:-1][np.isnan(block.T) | again] = MISSING
         codes[-1] = dealing.folds(np.arange(first_row, first_row + len(block)))
         return codes
 
@@ -133,7 +182,7 @@ def _cuts(sample: np.ndarray, extremes: np.ndarray, nominal: bool) -> np.ndarray
     """The least value of each bin but the first. Equal values always share a bin."""
     unseen = extremes[extremes != sample[[0, -1]]]
     values, counts = np.unique(np.append(sample, unseen), return_counts=True)
-    if len(values) <= N_BINS // 2:
+    if len(values) <= _FEW_VALUES:
         # Few values get a bin each, however rare, laid out evenly about the middle.
         bins = N_BINS // 2 - len(values) + 2 * np.arange(len(values))
     elif nominal:
@@ -149,19 +198,12 @@ def _cuts(sample: np.ndarray, extremes: np.ndarray, nominal: bool) -> np.ndarray
 
 @dataclass(frozen=True, eq=False)
 class PairSums:
-    """Over each pair's complete rows: n, Σx, Σy, Σx², Σy² and Σxy, which broadcast to (L, R).
-
-    `steps` (5, D) are each column's n, Σc and Σc² of its codes, then n and Σ of their squared
-    changes from row to row.
-    """
+    """Over each pair's complete rows: n, Σx, Σy, Σx², Σy² and Σxy, which broadcast to (L, R)."""
 
     products: tuple[np.ndarray, ...]
-    steps: np.ndarray
 
     @classmethod
-    def of(
-        cls, block: np.ndarray, codes: np.ndarray, bins: Bins, left: slice, right: slice
-    ) -> "PairSums":
+    def of(cls, block: np.ndarray, bins: Bins, left: slice, right: slice) -> "PairSums":
         values = (block - bins.centre) / np.where(bins.constant, 1, bins.scale)
         absent = np.isnan(values)
         values[absent] = 0
@@ -171,14 +213,10 @@ class PairSums:
         else:
             has_x = has_y = np.ones((len(block), 1))
         factors = (has_x, has_y), (x, has_y), (has_x, y), (x * x, has_y), (has_x, y * y), (x, y)
-        present = codes[:-1] != MISSING
-        levels = codes[:-1] * present.astype(float)
-        both = present[:, 1:] & present[:, :-1]
-        terms = present, levels, levels**2, both, both * np.diff(levels) ** 2
-        return cls(tuple(a.T @ b for a, b in factors), np.array([t.sum(axis=1) for t in terms]))
+        return cls(tuple(a.T @ b for a, b in factors))
 
     def __add__(self, other: "PairSums") -> "PairSums":
-        return PairSums(add_parts(self.products, other.products), self.steps + other.steps)
+        return PairSums(add_parts(self.products, other.products))
 
     @property
     def counts(self) -> np.ndarray:
@@ -192,11 +230,3 @@ class PairSums:
             r = (xy - x * y / n) / np.sqrt(spread_x * spread_y)
         varying = (spread_x > _CANCELLED * xx) & (spread_y > _CANCELLED * yy)
         return np.where(varying, np.clip(r, -1, 1), np.nan)
-
-    @property
-    def ordered(self) -> np.ndarray:
-        """Whether each column's neighbouring rows are clearly alike (von Neumann's ratio)."""
-        n, total, squares, n_steps, steps = self.steps
-        with np.errstate(all="ignore"):
-            likeness = 1 - steps / n_steps / (2 * (squares / n - (total / n) ** 2))
-            return likeness > np.maximum(_ORDERED, 4 / np.sqrt(n_steps))

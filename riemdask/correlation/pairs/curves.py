@@ -1,6 +1,5 @@
 """A pair's elastic curve, cross-fitted: every row is judged by a curve that has not seen it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +8,9 @@ from scipy.special import ndtr, ndtri
 from riemdask.correlation.manifolds.elastic import STRIDE, Basis, Model, Search
 from riemdask.correlation.manifolds.guesses import flat_starts, tour_starts
 from riemdask.correlation.pairs.bins import N_FOLDS
-from riemdask.correlation.pairs.intervals import Estimate, Information
+from riemdask.correlation.pairs.intervals import Information
 from riemdask.correlation.pairs.margins import Margin
+from riemdask.correlation.pairs.significance import tail_chance
 from riemdask.kernels.manifolds.contingency import dependence_ratio, improve_on_table
 
 _SIZES = (5, 8, 14, 24)
@@ -28,24 +28,19 @@ _REPEATS = 3
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """`path` (m, 2), in normal scores, is that of the likeliest of the folds' curves."""
+    """`path` (m, 2), in normal scores, is that of the likeliest of the folds' curves.
+
+    `p_value` holds only for independent rows.
+    """
 
     information: Information
     p_value: float
-    riemann_pearson: Estimate
+    riemann_pearson: float
     path: np.ndarray
     closed: bool
 
 
-def cross_fit(
-    folds: np.ndarray,
-    x: Margin,
-    y: Margin,
-    r: float,
-    test: Callable[[np.ndarray, np.ndarray, int], float],
-    n_rows: float,
-    seed: int,
-) -> CrossFit:
+def cross_fit(folds: np.ndarray, x: Margin, y: Margin, r: float, seed: int) -> CrossFit:
     """For each fold in turn, two others fit, the third chooses the shape, and all three refine it.
 
     Parameters
@@ -53,10 +48,6 @@ def cross_fit(
     folds : ndarray, shape (N_FOLDS, A, B), or (1, A, B) for rows that are dealt out here
     r : float
         The correlation of the normal scores.
-    test : callable
-        The p-value of scores (A, B), on the table and the number of a fold.
-    n_rows : float
-        How many independent rows these are worth.
     """
     whole = folds.sum(axis=0)
     dealings = [folds]
@@ -79,7 +70,7 @@ def cross_fit(
             held_out += own * log
             fitted += (whole - own) * log
             if searched and own.any():
-                chances.append(test(log, own, fold))
+                chances.append(tail_chance(log, own))
             models.append(model)
             logs.append(log)
     rows = np.maximum(whole, 1) * len(dealings)
@@ -93,7 +84,7 @@ def cross_fit(
     ]
     nodes = models[int(np.argmax(fits))].nodes
     path = np.vstack([nodes, nodes[:1]]) if closed else nodes
-    return CrossFit(information, p_value, _riemann_pearson(models, n_rows), path, closed)
+    return CrossFit(information, p_value, _riemann_pearson(models), path, closed)
 
 
 def _search(fitting: np.ndarray, choosing: np.ndarray, x: Margin, y: Margin, r: float) -> Model:
@@ -129,13 +120,11 @@ def _improved(model: Model, table: np.ndarray, x: Margin, y: Margin, steps: int)
     return dependence_ratio(joint, x.shares, y.shares)
 
 
-def _riemann_pearson(curves: list[Model], n_rows: float) -> Estimate:
+def _riemann_pearson(curves: list[Model]) -> float:
     """The "noise" variant, from each curve's own variances; on a curve S_ij S_ji is 1."""
     values = []
     for curve in curves:
         weights = curve.basis.weights(curve.mixture)
         signal = weights @ (curve.nodes - weights @ curve.nodes) ** 2
         values.append(np.arctanh(np.sqrt(np.prod(signal / (signal + curve.noise)))))
-    # The jackknife's variance over folds, with a correlation's own, since the folds are few.
-    variance = (N_FOLDS - 1) * np.var(values) + 1 / n_rows
-    return Estimate.of_correlation(float(np.tanh(np.mean(values))), variance)
+    return float(np.tanh(np.mean(values)))

@@ -1,9 +1,9 @@
 """What is left of each column once others are accounted for: its rank among rows like its own.
 
-If two columns are independent given Z, so are F(x | Z) and F(y | Z). Three ridge regressions on
-smooth functions of Z find F: of a column's normal score, of the size of the residual, and of
-whether the scaled residual lies below each of some levels. A tie is spread at random over the ranks
-that it covers, since its one rank would be a function of Z.
+If two columns are independent given Z, so are F(x | Z) and F(y | Z). After a least-squares fit
+(see `gauges`), three ridge regressions on smooth functions of Z find F: of the residual's normal
+score, of its size, and of whether the scaled residual lies below each of some levels. A tie is
+spread at random over the ranks that it covers, since its one rank would be a function of Z.
 """
 
 import zlib
@@ -13,11 +13,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy.special import ndtr, ndtri
 
 from riemdask.chunked import Samples
 from riemdask.correlation.delivery import read_again, step
-from riemdask.correlation.pairs.bins import Sketch, scramble
+from riemdask.correlation.pairs.bins import RowSample, Sketch, normal_scores, scramble
+from riemdask.correlation.pairs.copies import Copies
+from riemdask.correlation.pairs.gauges import Gauge, Gauging
 
 MOST_GIVEN = 20
 _WAVES_IN_ALL, _FEWEST_WAVES, _MOST_WAVES = 240, 16, 60
@@ -32,22 +35,22 @@ _LEVELS = np.array([0.02, 0.06, 0.13, 0.22, 0.33, 0.44, 0.56, 0.67, 0.78, 0.87, 
 
 
 def conditional_scores(
-    samples: Samples, labels: np.ndarray, nominal: np.ndarray, seed: int
-) -> Samples:
+    samples: Samples, labels: np.ndarray, nominal: np.ndarray, copies: Delayed, seed: int
+) -> tuple[Samples, Delayed]:
     """The lazy normal scores of the first len(`labels`) columns, given the others.
 
-    `nominal` says which of those others hold classes. A row that lacks any of them is all NaN.
+    `nominal` says which of all the columns hold classes. A row that lacks a given value is all NaN.
+    The second result (D,) says how many rows are worth one, for the degrees of freedom lost.
     """
     sketch = samples.reduce(partial(_sketch, seed), name="sketch-given", offset=True, compute=False)
-    model = step(_Conditional.of, "given")(sketch, labels, nominal, seed)
+    model = step(_Conditional.of, "given")(sketch, labels, nominal, copies, seed)
     for _ in range(3):
         rows = samples.with_data(read_again(samples, model))
         sums = rows.reduce(_Conditional.sums, model, name="given-sums", offset=True, compute=False)
         model = step(_Conditional.solved, "given")(model, sums)
     rows = samples.with_data(read_again(samples, model))
-    return samples.with_data(
-        rows.map(_scores, model, name="adjust", width=len(labels), offset=True)
-    )
+    scores = rows.map(_scores, model, name="adjust", width=len(labels), offset=True)
+    return samples.with_data(scores), model.weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +68,13 @@ class _Sums:
         rest = self.cross + other.cross, self.squares + other.squares, self.counts + other.counts
         return _Sums(self.gram + other.gram, gaps, *rest)
 
-    def ridge(self, shrink: float) -> np.ndarray:
-        """Coefficients (D, d, T), with each column's penalty by generalised cross-validation."""
+    def ridge(self, shrink: float) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients (D, d, T), and the degrees of freedom (D,) that they take.
+
+        Each column's penalty is chosen by generalised cross-validation.
+        """
         coefficients, whole = np.zeros(self.cross.shape), np.linalg.eigh(self.gram)
+        taken = np.zeros(len(self.cross))
         for j, cross in enumerate(self.cross):
             values, vectors = np.linalg.eigh(self.gram - self.gaps[j]) if j in self.gaps else whole
             values, along = np.maximum(values, 0), vectors.T @ cross
@@ -79,7 +86,11 @@ class _Sums:
             free = np.maximum(self.counts[j] - 1.4 * inverse @ values, 1e-9)
             penalty = _PENALTIES[np.argmin(np.maximum(residual, 1e-12) / free**2)] * shrink
             coefficients[j] = vectors @ (along / (values + penalty)[:, None])
-        return coefficients
+            # Residuals M x and M y have a correlation of variance tr M⁴ / (tr M²)².
+            kept = (penalty / (values + penalty)) ** 2
+            second, fourth = (max(self.counts[j] - np.sum(1 - kept**k), 1) for k in (1, 2))
+            taken[j] = self.counts[j] - second**2 / fourth
+        return coefficients, taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +100,20 @@ class _Conditional:
     sample: list[np.ndarray]
     tie_seeds: list[int]
     nominal: np.ndarray
+    copies: Copies
+    gauges: tuple[Gauge, ...] = ()
     fits: tuple[np.ndarray, ...] = ()
     mean_scale: np.ndarray = field(default_factory=lambda: np.ones(1))
+    weights: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     @classmethod
     def of(
-        cls, sketch: Sketch, labels: np.ndarray, nominal: np.ndarray, seed: int
+        cls,
+        sketches: tuple[Sketch, RowSample],
+        labels: np.ndarray,
+        nominal: np.ndarray,
+        copies: Copies,
+        seed: int,
     ) -> "_Conditional":
         # By name, so that a column's result doesn't depend on which others were asked for.
         seen: Counter[str] = Counter()
@@ -102,11 +121,25 @@ class _Conditional:
         for name in map(str, labels):
             seen[name] += 1
             seeds.append(seed ^ (zlib.crc32(f"{name} {seen[name]}".encode()) << 24))
-        return cls([np.sort(values[~np.isnan(values)]) for values in sketch.values], seeds, nominal)
+        sketch, drawn = sketches
+        width = len(labels)
+        sample = [np.sort(values[~np.isnan(values)]) for values in sketch.values]
+        model = cls(sample, seeds, nominal[width:], copies)
+        rows, numbers = drawn.rows[:, :-1], drawn.rows[:, -1].astype(np.int64)
+        usable = ~np.isnan(rows[:, width:]).any(axis=1) & ~np.isin(numbers, copies.rows)
+        rows, numbers = rows[usable], numbers[usable]
+        gauging = Gauging(rows[:, width:], nominal[width:])
+        gauges = []
+        for j, values in enumerate(rows.T[:width]):
+            lots = model._lots(j, numbers)
+            gauges.append(gauging.fit(values, model._scores(j, values, lots), lots, nominal[j]))
+        return replace(model, gauges=tuple(gauges))
 
     @staticmethod
     def sums(block: np.ndarray, model: "_Conditional", *, first_row: int) -> _Sums:
         basis, residuals = model.residuals(block, first_row)
+        cases = ~model.copies.among(first_row, len(block))
+        basis, residuals = basis[cases], residuals[cases]
         absent = np.isnan(residuals)
         outcomes = (residuals, np.abs(residuals), residuals)[len(model.fits)][..., None]
         if len(model.fits) == 2:
@@ -119,8 +152,12 @@ class _Conditional:
         return _Sums(basis.T @ basis, gaps, cross, (outcomes**2).sum(axis=(0, 2)), counts)
 
     def solved(self, sums: _Sums) -> "_Conditional":
-        fit = sums.ridge(_UNDERSMOOTHING if not self.fits else 1.0)
+        fit, taken = sums.ridge(_UNDERSMOOTHING if not self.fits else 1.0)
         found = replace(self, fits=(*self.fits, fit))
+        if not self.fits:
+            # Both fits take the mean, as any correlation does.
+            free = sums.counts - taken - [gauge.n_terms - 2 for gauge in self.gauges]
+            return replace(found, weights=np.maximum(sums.counts / np.maximum(free, 1), 1))
         if len(self.fits) != 1:
             return found
         mean_scale = sums.cross[:, 0, 0] / _UNPENALISED / np.maximum(sums.counts, 1)
@@ -130,19 +167,32 @@ class _Conditional:
         """The functions of Z (n, d), and the columns (n, D) after the regressions so far."""
         width, rows = len(self.tie_seeds), np.arange(first_row, first_row + len(block))
         basis = self._basis(block[:, width:], self.sample[width:])
-        left = np.empty((len(block), width))
-        for j, seed in enumerate(self.tie_seeds):
-            sample = self.sample[j]
-            constant = not len(sample) or sample[0] == sample[-1]
-            spread = scramble(rows, seed) / 2.0**64 - 0.5
-            left[:, j] = np.nan if constant else _normal_scores(block[:, j], sample, spread)
-        left[~basis.any(axis=1)] = np.nan
+        left = np.full((len(block), width), np.nan)
+        complete = np.flatnonzero(basis.any(axis=1))
+        for design in {gauge.design for gauge in self.gauges if len(complete)} - {None}:
+            terms = design.basis(block[complete, width:])  # type: ignore[union-attr]
+            for j in (j for j, gauge in enumerate(self.gauges) if gauge.design is design):
+                values = block[complete, j]
+                lots = self._lots(j, rows[complete])
+                scores = self._scores(j, values, lots)
+                left[complete, j] = self.gauges[j].left(values, scores, terms, lots)
         if self.fits:
             left -= basis @ self.fits[0][..., 0].T
         if len(self.fits) > 1:
             scale = np.maximum(basis @ self.fits[1][..., 0].T, _LEAST_SCALE * self.mean_scale)
             left /= np.maximum(scale, 1e-12) * np.sqrt(np.pi / 2)
         return basis, left
+
+    def _lots(self, j: int, rows: np.ndarray) -> np.ndarray:
+        """A number from 0 to 1 for each of the numbered `rows`, unrelated to any other column's."""
+        return scramble(rows, self.tie_seeds[j]) / 2.0**64
+
+    def _scores(self, j: int, values: np.ndarray, lots: np.ndarray) -> np.ndarray:
+        """The normal scores of column `j`, with its ties spread by the `lots`."""
+        sample = self.sample[j]
+        if not len(sample) or sample[0] == sample[-1]:
+            return np.full(len(values), np.nan)
+        return normal_scores(values, sample, lots - 0.5)
 
     def _basis(self, given: np.ndarray, samples: list[np.ndarray]) -> np.ndarray:
         """Each function is scaled by how large its coefficient is likely to be."""
@@ -153,7 +203,7 @@ class _Conditional:
                 places.append(1.0 * (column[:, None] == np.unique(sample)))
                 parts.append(places[-1])
                 continue
-            places.append(scores := _normal_scores(column, sample, 0.0)[:, None])
+            places.append(scores := normal_scores(column, sample, 0.0)[:, None])
             angles = np.pi * np.clip(scores / _SCORE_RANGE + 0.5, 0, 1) * waves
             parts += [scores, np.cos(angles) * waves**-1.75]
         if len(samples) > 1:
@@ -165,15 +215,11 @@ class _Conditional:
         return np.where(np.isnan(given).any(axis=1, keepdims=True), 0.0, np.hstack(parts))
 
 
-def _sketch(seed: int, block: np.ndarray, *, first_row: int) -> Sketch:
-    return Sketch.of(block, first_row, seed)
-
-
-def _normal_scores(values: np.ndarray, sample: np.ndarray, spread: Any) -> np.ndarray:
-    """By rank in the sorted sample. `spread`, from −½ to ½, places a value within its tie."""
-    below, through = (np.searchsorted(sample, values, side) for side in ("left", "right"))  # type: ignore[call-overload]
-    ranks = (below + through + 1) / 2 + spread * np.abs(through - below - 1)
-    return np.where(np.isnan(values), np.nan, ndtri(np.maximum(ranks, 0.1) / (len(sample) + 1.1)))
+def _sketch(seed: int, block: np.ndarray, *, first_row: int) -> tuple[Sketch, RowSample]:
+    """Samples of each column, and of whole rows, which get their numbers as a last column."""
+    numbers = np.arange(first_row, first_row + len(block))
+    rows = RowSample.lowest(np.column_stack([block, numbers]), scramble(numbers, seed))
+    return Sketch.of(block, first_row, seed), rows
 
 
 def _scores(block: np.ndarray, model: _Conditional, *, first_row: int) -> np.ndarray:

@@ -5,14 +5,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtr
 
 from riemdask.correlation.manifolds.elastic import beats
+from riemdask.correlation.pairs.bins import Bins
 from riemdask.correlation.pairs.blur import blurred
 from riemdask.correlation.pairs.curves import cross_fit
+from riemdask.correlation.pairs.dispersion import common_divisor, rows_to_a_case
 from riemdask.correlation.pairs.intervals import Estimate
 from riemdask.correlation.pairs.margins import Margin
 from riemdask.correlation.pairs.screen import screen_p
-from riemdask.correlation.pairs.significance import independent_rows, permutation_p, tail_chance
+from riemdask.correlation.pairs.serial import independent_rows, serial_p
+from riemdask.correlation.pairs.significance import LEAST_P, permutation_p, tail_chance
 from riemdask.correlation.pairs.valleys import are_clusters
 from riemdask.kernels.manifolds.contingency import N_BINS, dependence_ratio
 
@@ -36,11 +40,16 @@ _NOTHING_HIDES = 2000
 _FAINT = 0.1
 # A curve describes a pair if it holds this share of the blurred table's information.
 _MOST_OF_IT = 0.7
+# Up to so many rows to a case, rows can be shuffled and dealt into folds as if independent.
+_NEARLY_ONE = 1.05
 
 
 @dataclass(frozen=True, eq=False)
 class PairFit:
-    """What `correlate` reports of a pair, and the kept model's path (m, 2) in normal scores."""
+    """What `correlate` reports of a pair, and the kept model's path (m, 2) in normal scores.
+
+    `n_effective` is the number of independent rows that the pair's are worth.
+    """
 
     information: Estimate = field(default_factory=Estimate)
     p_value: float = np.nan
@@ -48,13 +57,15 @@ class PairFit:
     model: str = "none"
     screened: bool = False
     path: np.ndarray | None = None
+    n_effective: float = np.nan
 
 
 def fit_pair(
     tables: np.ndarray,
-    nominal: np.ndarray,
-    middles: np.ndarray,
+    bins: Bins,
+    columns: np.ndarray,
     series: np.ndarray | None,
+    weight: float,
     seed: int,
 ) -> PairFit:
     """Test and measure a pair.
@@ -62,27 +73,49 @@ def fit_pair(
     Parameters
     ----------
     tables : ndarray, shape (folds, bins, bins)
-        Rows in no order are all in one fold.
-    nominal, middles : ndarray, shape (2,) and (2, bins)
-        Whether each column holds classes, and a typical value in each of its bins.
-    series : ndarray, shape (3, m), or None
-        For rows in order, both bins and the fold of evenly spaced complete rows.
+        The counts of a series' consecutive stretches. Rows to be measured in no order are one fold.
+    bins : Bins
+    columns : ndarray, shape (2,)
+        The pair's places in `bins`.
+    series : ndarray, shape (2, m), or None
+        For a pair to be tested as a series, the bins of evenly spaced complete rows.
+    weight : float
+        How many rows are worth one case, as far as is known beforehand.
     """
-    whole = tables.sum(axis=0)
+    whole = tables.sum(axis=0, dtype=tables.dtype)
+    if series is None and bins.tied[columns].all():
+        divisor = common_divisor(whole)
+        whole, tables = whole // divisor, tables // divisor
+        weight = max(weight / divisor, 1)
     turn = _Turn.standard(whole)
     turned = None if series is None else turn.series(series)
-    pair = _Pair(turn.tables(tables), nominal[::-1] if turn.swap else nominal, turned, seed)
+    sides = columns[::-1] if turn.swap else columns
+    pair = _Pair(turn.tables(tables), bins.nominal[sides], turned, seed)
     if pair.x.n_rows < FEWEST_ROWS or min(pair.whole.shape) < 2:
         return PairFit()
-    if nominal.any():
-        return pair.fit_classes()
+    pair.weigh(weight, bins.gradual[sides], bins.tied[columns].min())
+    if pair.x.nominal or pair.y.nominal:
+        return _wary(pair.fit_classes())
     line = pair.fit_line()
-    fit = pair.fit_shape(line)
+    fit = _wary(pair.fit_shape(line))
+    if fit.model == "linear":
+        return replace(fit, path=turn.undone(_LINE * [1, np.sign(pair.score_correlation)]))
+    # With more rows a longer curve explains more, so there is no one value for an interval to hold.
+    fit = replace(fit, riemann_pearson=Estimate(fit.riemann_pearson.value))
     if fit.information.value > line.information.value + _RISE_OF_CLUSTERS and are_clusters(
-        whole, middles
+        whole, bins.middles[columns]
     ):
-        return replace(fit, riemann_pearson=line.riemann_pearson, model="clusters", path=None)
+        straight = Estimate(line.riemann_pearson.value)
+        return replace(fit, riemann_pearson=straight, model="clusters", path=None)
     return fit if fit.path is None else replace(fit, path=turn.undone(fit.path))
+
+
+def _wary(fit: PairFit) -> PairFit:
+    """Only the test can rule out 0: sparse tables and drifting series fool a standard error."""
+    if fit.p_value < LEVEL:
+        return fit
+    information, along = (e._replace(low=0.0) for e in (fit.information, fit.riemann_pearson))
+    return replace(fit, information=information, riemann_pearson=along)
 
 
 class _Pair:
@@ -96,28 +129,35 @@ class _Pair:
         y = self.y = Margin.of(whole.sum(axis=0), nominal[1])
         self.tables = tables[:, x.bins][:, :, y.bins].astype(float, order="C")
         self.whole, self.seed = self.tables.sum(axis=0), seed
-        self.series = self.folds = None
+        self.rows_to_a_case = 1.0
+        self.series = None
         if series is not None:
             self.series = np.array([x.bins.searchsorted(series[0]), y.bins.searchsorted(series[1])])
-            self.folds = series[2]
+
+    def weigh(self, known: float, gradual: np.ndarray, tied: float) -> None:
+        """Allow for cases that recur. They can't do so more often than either column's values."""
+        most = 1 + tied * (self.x.n_rows - 1)
+        found = min(rows_to_a_case(self.whole, gradual), most) if most > _NEARLY_ONE else 1.0
+        self.rows_to_a_case = max(known, found)
 
     def fit_classes(self) -> PairFit:
-        p_value = screen_p(self.whole, self.x, self.y, self.series, self.seed)
+        p_value = self.in_order(self.screen_p())
         found = blurred(self.tables, self.x, self.y, np.ones(self.whole.shape)).information
-        estimate = found.estimate(self.worth(found.scores), midway=True)
-        return PairFit(estimate, p_value, model="classes")
+        worth = self.worth(found.scores)
+        estimate = found.estimate(worth, midway=True)
+        return PairFit(estimate, p_value, model="classes", n_effective=worth)
 
     def fit_line(self) -> PairFit:
         x, y, r = self.x, self.y, self.score_correlation
         products = np.outer(x.scores, y.scores)
-        # Bins blur a continuous column a little, which lowers r.
-        sharp = abs(r) / np.sqrt(max(x.variance * y.variance, 0.99))
-        line = Estimate.of_correlation(abs(r), 1 / max(self.worth(products) - 3, 0.1), sharp)
+        worth = self.worth(products)
+        line = Estimate.of_table(self.whole, x.scores, y.scores, worth)
         if self.only_a_line:
-            p_value = 2 * self.p_value(np.sign(r) * products, self.whole)
+            p_value = self.line_p(np.sign(r) * products)
         else:
-            p_value = screen_p(self.whole, x, y, self.series, self.seed) / (1 - _CURVE_SHARE)
-        return PairFit(line, min(p_value, 1.0), line, "linear", True, _LINE * [1, np.sign(r)])
+            p_value = self.screen_p() / (1 - _CURVE_SHARE)
+        p_value = self.in_order(min(p_value, 1.0))
+        return PairFit(line, p_value, line, "linear", True, n_effective=worth)
 
     def fit_shape(self, line: PairFit) -> PairFit:
         """The line itself, unless the blurred table shows that it misses something."""
@@ -136,17 +176,16 @@ class _Pair:
         sure = line.p_value < _SURE and abs(r) * np.sqrt(worth) < _A_CLEAR_LINE
         if blur.gain * worth < (_LEAST_GAIN if sure else _LEAST_GAIN_IF_UNSURE):
             return line
-        blurry = replace(line, information=other, model="other shape", path=None)
+        blurry = replace(line, information=other, model="other shape")
         if promise < _FAINT or not self.tables.any(axis=(1, 2)).all():
             return blurry if line.p_value < LEVEL and other.value > abs(r) else line
 
-        curve = cross_fit(self.tables, x, y, r, self.p_value, worth, self.seed)
+        curve = cross_fit(self.tables, x, y, r, self.seed)
         bent = curve.information.estimate(worth)
         best = Estimate(*np.max([line.information, other, bent], axis=0).tolist())
-        tested: dict[str, Any] = {
-            "p_value": min(line.p_value, curve.p_value / _CURVE_SHARE),
-            "screened": False,
-        }
+        tested: dict[str, Any] = {"p_value": line.p_value, "screened": False}
+        if self.series is None and self.rows_to_a_case <= _NEARLY_ONE:
+            tested["p_value"] = min(line.p_value, curve.p_value / _CURVE_SHARE)
         if tested["p_value"] >= LEVEL or best.value == abs(r):
             return replace(line, information=line.information.reaching(best), **tested)
         scores = blur.information.scores.ravel(), curve.information.scores.ravel()
@@ -156,8 +195,9 @@ class _Pair:
         ):
             return replace(blurry, information=best, **tested)
         name = "closed curve" if curve.closed else "curve"
-        return PairFit(
-            best, riemann_pearson=curve.riemann_pearson, model=name, path=curve.path, **tested
+        along = Estimate(curve.riemann_pearson)
+        return replace(
+            line, information=best, riemann_pearson=along, model=name, path=curve.path, **tested
         )
 
     @property
@@ -180,20 +220,28 @@ class _Pair:
 
     def worth(self, scores: np.ndarray) -> float:
         """How many independent rows these are worth, for a sum of `scores`."""
-        if self.series is None:
-            return self.x.n_rows
-        return max(independent_rows(scores, self.series), 1.0)
+        cases = self.x.n_rows / self.rows_to_a_case
+        if self.series is not None and len(self.tables) > 1:
+            cases = min(cases, independent_rows(scores, self.series))
+        return max(cases, 1.0)
 
-    def p_value(self, scores: np.ndarray, table: np.ndarray, fold: int | None = None) -> float:
+    def screen_p(self) -> float:
+        return screen_p(self.whole, self.x, self.y, self.seed, self.rows_to_a_case)
+
+    def line_p(self, products: np.ndarray) -> float:
+        """Two-sided; `products` are those of the scores, signed to make their sum positive."""
+        if self.rows_to_a_case <= _NEARLY_ONE:
+            return 2 * permutation_p(products, self.whole, self.seed)
+        if self.whole.shape == (2, 2):
+            return 2 * tail_chance(products, self.whole / self.rows_to_a_case)
+        r, freedom = abs(self.score_correlation), max(self.x.n_rows / self.rows_to_a_case - 2, 0.1)
+        return max(2 * float(stdtr(freedom, -r * np.sqrt(freedom / max(1 - r * r, 1e-9)))), LEAST_P)
+
+    def in_order(self, p_value: float) -> float:
+        """A series must also pass its own test: its order may take evidence away, but adds none."""
         if self.series is None:
-            return (
-                permutation_p(scores, table, self.seed)
-                if fold is None
-                else tail_chance(scores, table)
-            )
-        series = self.series if fold is None else self.series[:, self.folds == fold]
-        worth = independent_rows(scores, series)
-        return tail_chance(scores, table * (worth / table.sum())) if worth else 1.0
+            return p_value
+        return max(p_value, serial_p(self.x, self.y, self.series))
 
 
 @dataclass(frozen=True)
@@ -218,7 +266,7 @@ class _Turn:
     def series(self, series: np.ndarray) -> np.ndarray:
         x = series[0] if self.sign_x > 0 else N_BINS - 1 - series[0]
         y = series[1] if self.sign_y > 0 else N_BINS - 1 - series[1]
-        return np.array([y, x, series[2]] if self.swap else [x, y, series[2]])
+        return np.array([y, x] if self.swap else [x, y])
 
     def undone(self, path: np.ndarray) -> np.ndarray:
         return (path[:, ::-1] if self.swap else path) * [self.sign_x, self.sign_y]

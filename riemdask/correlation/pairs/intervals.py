@@ -1,5 +1,6 @@
 """Estimates on the scale of |r|, with their 95% intervals."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,10 @@ _Z = 1.959964
 _BELOW_ONE = 1 - 1e-12
 # Bins, and the 1% of independence in every model, hide a few percent of the information.
 _UNBLURRED = 1.04
+_BLUR_OF_RANKS = 0.5
+# Among few rows, the spread is itself underestimated: by a variance of this over n².
+_FEW_ROWS = 20
+_FEW_CELLS, _UNSEEN_ROWS = 9, 0.5
 
 
 class Estimate(NamedTuple):
@@ -17,15 +22,43 @@ class Estimate(NamedTuple):
     high: float = np.nan
 
     @classmethod
-    def of_correlation(cls, r: float, variance: float, most: float | None = None) -> "Estimate":
-        """`variance` is that of Fisher's z, and `most` is r without a known downward bias."""
-        low, high = np.arctanh(np.minimum([r, most or r], _BELOW_ONE))
-        margin = _Z * np.sqrt(variance)
-        return cls(r, max(np.tanh(low - margin), 0.0), max(np.tanh(high + margin), r))
+    def of_table(cls, table: np.ndarray, x: np.ndarray, y: np.ndarray, n_rows: float) -> "Estimate":
+        """|r| of the normal scores `x` (A,) and `y` (B,), in a table that is worth `n_rows`.
+
+        The interval is Fisher's, and wider where a few cells rule r, as a rare flag's do.
+        """
+        shares = table / table.sum()
+        r, spread, blur = _correlation(shares, x, y)
+        wary = r
+        if table.size <= _FEW_CELLS:
+            # Among few cells, one that happens to be empty would pass for impossible.
+            shares = np.where(table == 0, _UNSEEN_ROWS / n_rows, shares)
+            wary, spread, _ = _correlation(shares / shares.sum(), x, y)
+        margin = _Z * np.sqrt(max(spread, 1) / max(n_rows - 3, 0.1))
+        # Bins blur a continuous column a little, and so do the ranks of few rows. Both lower r.
+        sharp = r / np.sqrt(max(blur, 0.99)) * (1 + _BLUR_OF_RANKS / table.sum())
+        low = math.atanh(min(r, wary, _BELOW_ONE)) - margin
+        high = math.atanh(min(sharp, _BELOW_ONE)) + margin
+        return cls(r, max(math.tanh(low), 0.0), max(math.tanh(high), r))
 
     def reaching(self, rival: "Estimate") -> "Estimate":
         """With room above for what a rival model, which wasn't kept, may have seen."""
         return self._replace(high=max(self.high, rival.high))
+
+
+def _correlation(shares: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
+    """|r|; the variance of Fisher's z from one row; and the product of the scores' variances."""
+    rows, columns = shares.sum(axis=1), shares.sum(axis=0)
+    x, y = x - rows @ x, y - columns @ y
+    variance_x, variance_y = rows @ x**2, columns @ y**2
+    x = np.vander(x / np.sqrt(variance_x), 5, increasing=True)
+    y = np.vander(y / np.sqrt(variance_y), 5, increasing=True)
+    moments = (x.T @ shares @ y).tolist()
+    r = min(max(moments[1][1], -1.0), 1.0)
+    # The mean square of a row's influence on r, which is x y − r (x² + y²)/2.
+    influence = (1 + r * r / 2) * moments[2][2] - r * (moments[3][1] + moments[1][3])
+    influence += r * r / 4 * (moments[4][0] + moments[0][4])
+    return abs(r), influence / max(1 - r * r, 1e-5) ** 2, variance_x * variance_y
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +92,7 @@ class Information:
         """Linfoot's √(1 − exp(−2 I)), which is |r| for a Gaussian pair."""
         least, most = max(self.held_out, 0.0), max(self.fitted, self.held_out, 0.0)
         value = max((self.held_out + most) / 2, 0.0) if midway else least
-        margin = _Z * np.sqrt(self.spread**2 / n_rows + 1 / n_rows**1.5)
+        margin = _Z * np.sqrt(self.spread**2 / n_rows + 1 / n_rows**1.5 + _FEW_ROWS / n_rows**2)
         roots = np.sqrt(2 * np.array([value, least, most * _UNBLURRED])) + np.array(
             [0, -margin, margin]
         )

@@ -95,4 +95,5 @@ def _margin(content: bytes, nominal: bool) -> Margin:
     edges = np.concatenate([[-_FAR], ndtri(np.cumsum(shares[:-1])), [_FAR]])
     density = np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi)
     scores = (density[:-1] - density[1:]) / shares
-    return Margin(bins, shares, edges, scores, float(counts.sum()), nominal)
+    # Two classes are in order whichever comes first, so they are measured as two numbers are.
+    return Margin(bins, shares, edges, scores, float(counts.sum()), nominal and len(bins) > 2)

@@ -12,11 +12,12 @@ from dask.delayed import Delayed
 from scipy.special import ndtr
 
 from riemdask.arguments import require_choice
-from riemdask.chunked import Samples, two_columns
+from riemdask.chunked import Samples, two_columns, with_column
 from riemdask.chunked.blocks import take_columns
-from riemdask.correlation.delivery import DIMS, Outcome, constant_note, deliver, seed_of
+from riemdask.correlation.delivery import DIMS, Outcome, constant_note, deliver, seed_of, step
 from riemdask.correlation.pairs.bins import Bins, Dealing, PairSums
 from riemdask.correlation.pairs.columns import Kinds, as_numbers, column_as_numbers
+from riemdask.correlation.pairs.copies import find_copies
 from riemdask.correlation.pairs.given import MOST_GIVEN, conditional_scores
 from riemdask.correlation.pairs.information import FEWEST_ROWS, LEVEL, MODELS, PairFit
 from riemdask.correlation.pairs.selection import Selection, select, target_label
@@ -25,7 +26,7 @@ from riemdask.correlation.pairs.tiles import pair_graph
 from riemdask.errors import InputError
 from riemdask.wording import named
 
-SPLITS = ("random", "blocked")
+SPLITS = ("auto", "random", "blocked")
 VARIABLES = {
     "information": float,
     "p_value": float,
@@ -39,6 +40,7 @@ VARIABLES = {
     "riemann_pearson_low": float,
     "riemann_pearson_high": float,
     "screened": bool,
+    "n_effective": float,
 }
 # Counts are held in 32 bits.
 _MOST_ROWS = 2**32 - 1
@@ -51,7 +53,7 @@ def correlate(
     pairs: Iterable[Any] | None = None,
     target: Any = None,
     given: Any = None,
-    split: str = "random",
+    split: str = "auto",
     random_state: Any = 0,
     sample_dim: str | None = None,
 ) -> xr.Dataset:
@@ -71,8 +73,9 @@ def correlate(
         Only each other column against this one, which may hold classes.
     given : column label, or list of them, optional
         Measure the dependence that is left once these columns are accounted for.
-    split : {"random", "blocked"}
-        Use "blocked" where neighbouring rows depend on each other, as in a time series.
+    split : {"auto", "random", "blocked"}
+        "blocked" takes the rows for a series, whose neighbours depend on each other, and "random"
+        takes them to be independent. "auto" chooses between those for each pair, from the data.
     random_state : int, generator or None
         Deals the rows into folds.
     sample_dim : str, optional
@@ -88,16 +91,18 @@ def correlate(
         - ``pearson``, of the values as they are; NaN for words.
         - ``riemann_pearson``, of the kept model; NaN for classes.
         - ``information_low``, ``information_high``, ``riemann_pearson_low`` and
-          ``riemann_pearson_high``: 95% intervals.
+          ``riemann_pearson_high``: 95% intervals; the second only where the model is "linear".
         - ``model``: "linear", "curve", "closed curve", "clusters", "other shape", "classes", or
           "none" where nothing was tested.
         - ``screened``: whether the cheap statistics showed that no curve need be fitted.
         - ``n_samples``: the pair's complete rows.
+        - ``n_effective``: how many independent rows those are worth, which is fewer in a series,
+          where cases are listed again, and under `given`.
 
     Warns
     -----
     RiemdaskWarning
-        Naming constant columns, identifiers, and those that look ordered under a random split.
+        Naming constant columns, identifiers, and columns of which `given` leaves nothing.
 
     Examples
     --------
@@ -116,13 +121,18 @@ def correlate(
 
 @dataclass(frozen=True, eq=False)
 class Correlating:
-    """A checked request: the columns in use, their pairs, and the dealing of the rows."""
+    """A checked request: the columns in use, their pairs, and the dealing of the rows.
+
+    `copies` and `weights` are lazy, and as `pair_graph` takes them.
+    """
 
     samples: Samples
     selection: Selection
     dealing: Dealing
     kinds: Kinds
     given: list[Any]
+    copies: Delayed
+    weights: Delayed
 
     @classmethod
     def of(
@@ -141,7 +151,7 @@ class Correlating:
             raise InputError(
                 f"A correlation takes {FEWEST_ROWS} to {_MOST_ROWS:,} rows, not {n:,}."
             )
-        dealing = Dealing(n, split == "blocked", seed_of(random_state))
+        dealing = Dealing(n, split, seed_of(random_state))
         given = [] if given is None else [given] if np.ndim(given) == 0 else given
         if np.ndim(given) > 1 or len(given) > MOST_GIVEN:
             raise InputError(f"given must name at most {MOST_GIVEN} of the table's own columns.")
@@ -149,17 +159,25 @@ class Correlating:
         if np.ndim(target) > 0:
             target, its_kind = column_as_numbers(target, target_label(target))
             kinds |= its_kind
-        samples, selection = select(samples, kinds, pairs, target, given)
+        table = samples
+        samples, selection = select(table, kinds, pairs, target, given)
+        copies = _copies(table, kinds, target)
+        weights: Any = np.ones(len(selection.labels))
         if given:
-            nominal = np.array([label in kinds.classes for label in given])
-            samples = conditional_scores(samples, selection.labels, nominal, dealing.seed)
+            nominal = np.append(selection.nominal, [label in kinds.classes for label in given])
+            samples, weights = conditional_scores(
+                samples, selection.labels, nominal, copies, dealing.seed
+            )
             selection = replace(selection, nominal=np.zeros_like(selection.nominal))
-        return cls(samples, selection, dealing, kinds, given)
+        weights = step(np.multiply, "weights")(weights, copies.weight)
+        return cls(samples, selection, dealing, kinds, given, copies, weights)
 
     def outcome(self) -> Delayed:
         """The matrices by name, and the warnings."""
-        finish = partial(_matrices, self.selection, self.kinds, self.dealing.blocked)
-        return pair_graph(self.samples, self.selection, self.dealing, _numbers, finish)
+        finish = partial(_matrices, self.selection, self.kinds, bool(self.given))
+        return pair_graph(
+            self.samples, self.selection, self.dealing, self.copies, self.weights, _numbers, finish
+        )
 
     def labelled(self, matrices: dict[str, Any]) -> xr.Dataset:
         selection = self.selection
@@ -167,7 +185,7 @@ class Correlating:
         attrs = {
             "n_rows": self.dealing.n_rows,
             "n_pairs": len(selection.pairs),
-            "split": SPLITS[self.dealing.blocked],
+            "split": self.dealing.split,
             "given": list(map(str, self.given)),
             "identifiers": list(map(str, self.kinds.identifiers)),
         }
@@ -178,14 +196,26 @@ class Correlating:
 def pair_table(result: xr.Dataset) -> pd.DataFrame:
     """One row for each tested pair: those with q < 0.05 first, and then by falling information."""
     dims = result["information"].dims
-    values = result[list(VARIABLES)].compute()
+    names = [name for name in VARIABLES if name in result]
+    values = result[names].compute()
     left, right = (values[dim].to_numpy() for dim in dims)
     tested = values["p_value"].notnull().to_numpy()
     first, second = np.nonzero(np.triu(tested) if len(right) > 1 else tested)
-    columns = {name: values[name].to_numpy()[first, second] for name in VARIABLES}
+    columns = {name: values[name].to_numpy()[first, second] for name in names}
     table = pd.DataFrame({DIMS[0]: left[first], DIMS[1]: right[second], **columns})
     order = np.lexsort([-table["information"], table["q_value"] >= LEVEL])
     return table.iloc[order].reset_index(drop=True)
+
+
+def _copies(table: Samples, kinds: Kinds, target: Any) -> Delayed:
+    """Every column but the identifiers tells cases apart, whichever pairs were asked for."""
+    labels = table.layout.labels.tolist()
+    if np.ndim(target) > 0:
+        table = with_column(table, target, "target")
+        labels.append(target_label(target))
+    telling = [at for at, label in enumerate(labels) if label not in kinds.identifiers]
+    nominal = np.array([labels[at] in kinds.classes for at in telling])
+    return find_copies(table.with_data(take_columns(table.data, telling)), nominal)
 
 
 def _numbers(fit: PairFit) -> tuple[float, ...]:
@@ -193,15 +223,16 @@ def _numbers(fit: PairFit) -> tuple[float, ...]:
         fit.p_value,
         MODELS.index(fit.model),
         fit.screened,
+        fit.n_effective,
         *fit.information,
         *fit.riemann_pearson,
     )
 
 
 def _matrices(
-    selection: Selection, kinds: Kinds, blocked: bool, bins: Bins, sums: PairSums, fits: np.ndarray
+    selection: Selection, kinds: Kinds, given: bool, bins: Bins, sums: PairSums, fits: np.ndarray
 ) -> Outcome:
-    p_value, model, screened = fits.T[:3]
+    p_value, model, screened, n_effective = fits.T[:4]
     labels, pairs, tested = selection.labels, selection.pairs, ~np.isnan(p_value)
     classes = np.array([label in kinds.classes for label in labels.tolist()])[pairs].any(axis=1)
     words = np.array([bool(kinds.classes.get(label)) for label in labels.tolist()])[pairs].any(
@@ -217,28 +248,28 @@ def _matrices(
         "model": selection.matrix(names, MODELS[0], MODELS[0]),
         "n_samples": sums.counts,
         "screened": selection.matrix((screened == 1) & ~classes, False, False),
+        "n_effective": selection.matrix(n_effective, np.nan, np.nan),
     }
     estimates = {
-        "information": fits.T[3:6],
-        "riemann_pearson": np.where(classes, np.nan, fits.T[6:]),
+        "information": fits.T[4:7],
+        "riemann_pearson": np.where(classes, np.nan, fits.T[7:]),
     }
     for name, three in estimates.items():
         for suffix, values in zip(("", "_low", "_high"), three, strict=True):
             arrays[name + suffix] = selection.matrix(values, np.nan, itself)
     arrays = {name: arrays[name] for name in VARIABLES}
-    notes = constant_note(labels[bins.constant]) + kinds.notes
+    notes = constant_note(labels[bins.constant])
+    if given and notes:
+        notes = [
+            "Columns that are constant, or of which the given ones leave nothing but rounding, "
+            f"have NaN for their correlations: {named(labels[bins.constant].tolist())}."
+        ]
+    notes += kinds.notes
     thin = pairs[np.isnan(p_value) & ~bins.constant[pairs].any(axis=1)]
     if len(thin):
         notes.append(
             "Pairs with too few complete rows, or with a column that is constant in those, "
             f"have NaN for their correlations: {named(map(tuple, labels[thin].tolist()))}."
-        )
-    ordered = np.unique(pairs[sums.ordered[pairs].all(axis=1)])
-    if len(ordered) and not blocked:
-        notes.append(
-            f"Neighbouring rows are alike in {named(labels[ordered].tolist())}. If the rows are "
-            "only sorted, that does no harm. If they are a series in time or space, the p-values "
-            'between these columns are too small: set split to "blocked".'
         )
     return arrays, notes
 
@@ -262,9 +293,7 @@ def view_of(x: Any, y: Any, split: str, random_state: Any) -> PairView:
     return pair_views(job, job.selection.pairs)[0]
 
 
-def pair_curve(
-    x: Any, y: Any, *, split: str = "random", random_state: Any = 0
-) -> np.ndarray | None:
+def pair_curve(x: Any, y: Any, *, split: str = "auto", random_state: Any = 0) -> np.ndarray | None:
     """The model that `correlate` keeps for two columns, as points (m, 2) in their own units.
 
     It is None where they show no dependence along a line or a curve. A line in normal scores is
@@ -283,7 +312,16 @@ def pair_views(job: Correlating, pairs: np.ndarray) -> list[PairView]:
     selection = Selection(
         job.selection.labels[used], places.reshape(-1, 2), job.selection.nominal[used]
     )
-    graph = pair_graph(samples, selection, job.dealing, lambda fit: fit, lambda *done: done[-1])
+    weights = step(np.take, "weights")(job.weights, used)
+    graph = pair_graph(
+        samples,
+        selection,
+        job.dealing,
+        job.copies,
+        weights,
+        lambda fit: fit,
+        lambda *done: done[-1],
+    )
     (fits,) = samples.compute(graph)
     random, n = np.random.default_rng(0), samples.n_samples
     (rows,) = samples.take(random.choice(n, min(n, _QUANTILE_ROWS), replace=False))

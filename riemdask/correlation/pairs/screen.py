@@ -12,8 +12,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from riemdask.correlation.pairs.margins import MOST_WAVES, Margin
-from riemdask.correlation.pairs.significance import LEAST_P, calibrated, evenly_spaced_shifts
-from riemdask.kernels.manifolds.contingency import shifted_products, shuffled_products
+from riemdask.correlation.pairs.significance import LEAST_P, calibrated
+from riemdask.kernels.manifolds.contingency import shuffled_products
 
 _DRAWS = 16_000
 # The coefficients up to this wave in both columns count singly, and the others in bands.
@@ -32,26 +32,30 @@ _NEAR = 0.25
 
 
 def screen_p(
-    table: np.ndarray, x: Margin, y: Margin, series: np.ndarray | None, seed: int
+    table: np.ndarray, x: Margin, y: Margin, seed: int, rows_to_a_case: float = 1
 ) -> float:
-    """For rows in order, `series` (2, m) holds the table's places of evenly spaced ones."""
+    """Of rows in no order, of which `rows_to_a_case` hold the evidence of one."""
     test, n = _test(len(x.waves), len(y.waves), x.nominal, y.nominal), x.n_rows
 
     def surprise(products: np.ndarray) -> np.ndarray:
         skews = np.outer(x.skews, y.skews) / np.sqrt(n)
         return test.surprise(_deviances(products * (np.sqrt(n - 1) / n), skews))
 
-    (found,) = surprise((x.waves @ table @ y.waves.T)[None])
+    (found,) = surprise((x.waves @ table @ y.waves.T)[None] / np.sqrt(rows_to_a_case))
     # In a sparse table, a few coincidences move the statistic further than the normal law allows.
     sparse = x.leverage * y.leverage / n > _SPARSE * np.sqrt(len(x.waves) * len(y.waves))
     shuffled = n < _FEW_ROWS or (sparse and n < _MOST_ROWS_SHUFFLED)
-    if found < -np.log(_NEAR) or (series is None and not shuffled):
+    if found < -np.log(_NEAR) or not shuffled:
         return max(float(np.exp(-found)), LEAST_P)
     waves = np.ascontiguousarray(x.waves.T), np.ascontiguousarray(y.waves.T)
-    if series is not None:
-        return max(_serial_p(test, *waves, series), float(np.exp(-found)))
     rows = np.divmod(np.repeat(np.arange(table.size), table.ravel().astype(int)), len(y.bins))
     return calibrated(found, surprise(shuffled_products(*waves, *rows, _SHUFFLES, np.uint64(seed))))
+
+
+def normal_law_p(squares: np.ndarray, nominal_x: bool, nominal_y: bool) -> float:
+    """Of the squared z-scores (J, K) of the correlations between two columns' waves."""
+    (surprise,) = _test(*squares.shape, nominal_x, nominal_y).surprise(squares[None])
+    return max(float(np.exp(-surprise)), LEAST_P)
 
 
 def _deviances(coefficients: np.ndarray, skews: np.ndarray) -> np.ndarray:
@@ -59,18 +63,6 @@ def _deviances(coefficients: np.ndarray, skews: np.ndarray) -> np.ndarray:
     excess = np.maximum(skews * coefficients, -1 + 1e-12)
     excess[np.abs(excess) < 1e-4] = 1e-4
     return coefficients**2 * 2 * ((1 + excess) * np.log1p(excess) - excess) / excess**2
-
-
-def _serial_p(test: "_Test", x: np.ndarray, y: np.ndarray, series: np.ndarray) -> float:
-    """Rotating one series against the other keeps the dependence within each."""
-    length = series.shape[1]
-    if length < 3:
-        return 1.0
-    x, y = x - x[series[0]].mean(axis=0), y - y[series[1]].mean(axis=0)
-    shifts = np.append(0, evenly_spaced_shifts(length))
-    squares = shifted_products(x, y, *series, shifts) ** 2 / length
-    surprises = test.surprise(squares / np.maximum(squares[1:].mean(axis=0), 1))
-    return calibrated(surprises[0], surprises[1:])
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
-from riemdask.kernels.manifolds.contingency import permuted_sums, shifted_sums
+from riemdask.kernels.manifolds.contingency import permuted_sums
 
 _MOST_ROWS_SHUFFLED = 200
 # More shuffles where the answer is near to deciding something.
 _FEW_SHUFFLES, _MANY_SHUFFLES = 499, 9999
 _NEAR = 0.15
-_SHIFTS = 256
+_FEWEST_ROWS_FOR_MID_P = 20
 _FEWEST_COUNTED = 10
 _NEWTON_STEPS = 40
 # Doubles end near here, and a p-value of exactly 0 would claim too much.
@@ -17,7 +17,7 @@ LEAST_P = 1e-300
 
 
 def permutation_p(scores: np.ndarray, table: np.ndarray, seed: int) -> float:
-    """The chance that shuffling one column raises Σ scores · table, both (A, B), or keeps it.
+    """The chance that shuffling one column raises Σ scores · table, both (A, B).
 
     Few rows are really shuffled. Many rows, and chances too small to count out, get the
     saddlepoint approximation, which errs on the side of caution.
@@ -28,30 +28,12 @@ def permutation_p(scores: np.ndarray, table: np.ndarray, seed: int) -> float:
     x, y = np.divmod(np.repeat(np.arange(table.size), table.ravel().astype(int)), table.shape[1])
     count = _MANY_SHUFFLES if approximate < _NEAR else _FEW_SHUFFLES
     sums = permuted_sums(scores, x, y, count, np.uint64(seed))
-    as_high = int((sums >= scores[x, y].sum() - 1e-9).sum())
+    gaps = sums - scores[x, y].sum()
+    # Among few values many shuffles tie with the table, and count half (Lancaster's mid-p).
+    tie = 0.5 if len(x) >= _FEWEST_ROWS_FOR_MID_P else 1.0
+    as_high = float(np.sum(gaps > 1e-9) + tie * np.sum(np.abs(gaps) <= 1e-9))
     counted = (1 + as_high) / (1 + count)
     return counted if as_high else min(counted, approximate)
-
-
-def independent_rows(scores: np.ndarray, series: np.ndarray) -> float:
-    """What rows in order are worth to Σ scores. `series` (2, m) has evenly spaced rows' bins.
-
-    Rotating one series against the other keeps the dependence within each. The variance of the
-    sum under rotation, against that under shuffling, says how many independent rows they are worth.
-    """
-    length = series.shape[1]
-    if length < 3:
-        return 0.0
-    x, y = series
-    margins = [np.bincount(x, None, len(scores)), np.bincount(y, None, scores.shape[1])]
-    centred = _centred(scores, margins[0] / length, margins[1] / length)
-    shuffled = margins[0] @ centred**2 @ margins[1] / (length - 1)
-    rotated = np.mean(shifted_sums(centred, x, y, evenly_spaced_shifts(length)) ** 2)
-    return float(length * shuffled / rotated if rotated > shuffled else length)
-
-
-def evenly_spaced_shifts(length: int) -> np.ndarray:
-    return np.unique(((np.arange(_SHIFTS) + 0.5) * (length - 1) / _SHIFTS).astype(int) + 1)
 
 
 def calibrated(surprise: float, unrelated: np.ndarray) -> float:
@@ -73,10 +55,10 @@ def tail_chance(scores: np.ndarray, table: np.ndarray) -> float:
     """Lugannani and Rice's tail of Σ scores · table, with each row drawn from the margins."""
     n = table.sum()
     rows, columns = table.sum(axis=1) / n, table.sum(axis=0) / n
-    centred = _centred(scores, rows, columns)
+    scores = centred(scores, rows, columns)
     chances = np.outer(rows, columns)
-    observed = float(np.vdot(centred, table))
-    values, chances = centred[chances > 0], chances[chances > 0]
+    observed = float(np.vdot(scores, table))
+    values, chances = scores[chances > 0], chances[chances > 0]
     variance = n * (chances @ values**2)
     if variance < 1e-20 * n:
         return 1.0
@@ -94,7 +76,7 @@ def tail_chance(scores: np.ndarray, table: np.ndarray) -> float:
     return max(float(np.exp(log_p)), LEAST_P)
 
 
-def _centred(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def centred(scores: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Without the parts that depend on one column alone, which no rearrangement changes."""
     scores = scores - rows @ scores
     return scores - (scores @ columns)[:, None]

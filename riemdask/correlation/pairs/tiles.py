@@ -1,6 +1,7 @@
 """The Dask graph of `correlate`.
 
     chunks → sketch → bins;   chunks, bins → codes → tables of counts → fits
+    chunks → a sample in order → which pairs are series → fits
 
 A value shrinks to one byte, and a pair to tables of fixed size, so no task holds more than
 a slab of rows. Pairs are grouped in tiles that share their columns.
@@ -25,7 +26,9 @@ from riemdask.chunked import Samples
 from riemdask.chunked.blocks import merge_tree
 from riemdask.correlation.delivery import read_again
 from riemdask.correlation.pairs.bins import Bins, Dealing, PairSums, Sketch
+from riemdask.correlation.pairs.copies import Copies
 from riemdask.correlation.pairs.information import PairFit, fit_pair
+from riemdask.correlation.pairs.order import INDEPENDENT, SERIES, OrderSample
 from riemdask.correlation.pairs.selection import Selection
 from riemdask.kernels.manifolds.contingency import MISSING, count_cells
 
@@ -41,10 +44,15 @@ def pair_graph(
     samples: Samples,
     selection: Selection,
     dealing: Dealing,
+    copies: Delayed,
+    weights: Delayed,
     keep: Callable[[PairFit], Any],
     finish: Callable[[Bins, PairSums, np.ndarray], Any],
 ) -> Delayed:
-    """Lazy `finish(bins, sums, fits)`, where `fits` stacks `keep(fit)` of every pair in order."""
+    """Lazy `finish(bins, sums, fits)`, where `fits` stacks `keep(fit)` of every pair in order.
+
+    `weights` (D,) say how many of each column's rows are worth one, without the `copies`.
+    """
     data, graph = samples.data, _Graph()
     blocks, starts = _blocks(data)
     sketches = [
@@ -54,34 +62,44 @@ def pair_graph(
     bins = graph.add(
         "cut-bins", Bins.of, graph.total("merge-sketches", sketches), selection.nominal
     )
-    inputs: list[Any] = [data]
-    cut = graph.delayed(bins, inputs)
-    if (again := read_again(samples, cut)) is not data:
-        graph, blocks, inputs = _Graph(), _blocks(again)[0], [again, cut]
-    codes = [
-        graph.add("encode", Bins.encode, bins, block, start, dealing)
-        for block, start in zip(blocks, starts, strict=False)
-    ]
-    parts = [
-        graph.add("pearson-sums", PairSums.of, block, coded, bins, selection.left, selection.right)
-        for block, coded in zip(blocks, codes, strict=True)
-    ]
+    inputs: list[Any] = [data, copies, weights]
+    known = TaskRef(copies.key), TaskRef(weights.key)
+    first_pass = graph.delayed(graph.add("first-pass", _nothing, bins, *known), inputs)
+    if (again := read_again(samples, first_pass)) is not data:
+        graph, blocks, inputs = _Graph(), _blocks(again)[0], [again, first_pass]
+    order = OrderSample(dealing.n_rows) if dealing.split == "auto" else None
+    codes, parts, picks = [], [], []
+    for block, (start, end) in zip(blocks, pairwise(starts), strict=True):
+        repeated = Task(None, Copies.among, known[0], start, end - start)
+        codes.append(graph.add("encode", Bins.encode, bins, block, start, repeated, dealing))
+        parts.append(
+            graph.add("pearson-sums", PairSums.of, block, bins, selection.left, selection.right)
+        )
+        if order:
+            picks.append(graph.add("sample-order", order.pick, block, start, repeated))
+    if order:
+        serial = graph.add("find-series", order.series, selection.pairs, selection.nominal, *picks)
+    else:
+        kind = SERIES if dealing.split == "blocked" else INDEPENDENT
+        serial = graph.add("as-told", np.full, len(selection.pairs), kind, np.uint8)
     sums = graph.total("pearson-total", parts)
-    fits = _add_fits(graph, bins, codes, starts, selection, dealing, keep)
+    fit = partial(_fit_tile, dealing.seed, keep)
+    fits = _add_fits(graph, codes, starts, selection, dealing, serial, (fit, bins, known[1]))
     return graph.delayed(graph.add("correlations", finish, bins, sums, fits), inputs)
 
 
 def _add_fits(
     graph: "_Graph",
-    bins: TaskRef,
     codes: list[TaskRef],
     starts: list[int],
     selection: Selection,
     dealing: Dealing,
-    keep: Callable[[PairFit], Any],
+    serial: TaskRef,
+    fitting: tuple[Any, ...],
 ) -> TaskRef:
+    """`serial` (P,) has the kinds of rows, and `fitting` the tiles' task with its first inputs."""
     series = None
-    if dealing.blocked:
+    if dealing.split != "random":
         stride = math.ceil(dealing.n_rows / _SERIES_ROWS)
         thinned = [
             graph.add("thin-rows", _thinned, coded, -start % stride, stride)
@@ -111,9 +129,8 @@ def _add_fits(
             if len(counting) == 1
             else graph.total("add-counts", [graph.add("count", _count, *c) for c in counting])
         )
-        fits.append(
-            graph.add("fit-pairs", _fit_tile, tables, pairs, bins, series, dealing.seed, keep)
-        )
+        in_order = Task(None, np.take, serial, members)
+        fits.append(graph.add("fit-pairs", *fitting, tables, pairs, in_order, series))
         order.append(members)
     return graph.add("gather-fits", _in_order, np.concatenate(order), *fits)
 
@@ -166,6 +183,10 @@ def _blocks(data: da.Array) -> tuple[list[Task], list[int]]:
     return blocks, [*(starts[first] for first, _ in runs), starts[-1]]
 
 
+def _nothing(*awaited: Any) -> None:
+    """A task that only waits for others."""
+
+
 def _stacked(*chunks: np.ndarray) -> np.ndarray:
     return chunks[0] if len(chunks) == 1 else np.vstack(chunks)
 
@@ -196,20 +217,25 @@ def _count(left: np.ndarray, right: np.ndarray, n_folds: int, pairs: np.ndarray)
 
 
 def _fit_tile(
-    tables: np.ndarray,
-    pairs: np.ndarray,
-    bins: Bins,
-    series: np.ndarray | None,
     seed: int,
     keep: Callable[[PairFit], Any],
+    bins: Bins,
+    weights: np.ndarray,
+    tables: np.ndarray,
+    pairs: np.ndarray,
+    in_order: np.ndarray,
+    series: np.ndarray,
 ) -> np.ndarray:
     fits = []
-    for table, pair in zip(tables, pairs, strict=True):
+    for table, pair, serial in zip(tables, pairs, in_order, strict=True):
         rows = None
-        if series is not None:
-            rows = series[[*pair, -1]]
+        if serial != SERIES:
+            table = table.sum(axis=0, dtype=table.dtype, keepdims=True)
+        if serial != INDEPENDENT:
+            rows = series[pair]
             rows = rows[:, (rows != MISSING).all(axis=0)]
-        fits.append(keep(fit_pair(table, bins.nominal[pair], bins.middles[pair], rows, seed)))
+        # What fitting the given columns costs a pair is what it costs both of its columns.
+        fits.append(keep(fit_pair(table, bins, pair, rows, weights[pair].min(), seed)))
     return np.array(fits)
 
 

@@ -234,17 +234,12 @@ def shifted_sums(
 
 @helper
 def _fill_products(
-    waves_x: np.ndarray,
-    waves_y: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    shift: int,
-    out: np.ndarray,
+    waves_x: np.ndarray, waves_y: np.ndarray, x: np.ndarray, y: np.ndarray, out: np.ndarray
 ) -> None:
     """out (J, K) = Σ waves_x[x] ⊗ waves_y[y], by way of the sums in each bin of x."""
     sums = np.zeros((len(waves_x), waves_y.shape[1]))
     for i in range(len(x)):
-        a, b = x[i], y[i - shift]
+        a, b = x[i], y[i]
         for k in range(waves_y.shape[1]):
             sums[a, k] += waves_y[b, k]
     for a in range(len(waves_x)):
@@ -266,16 +261,5 @@ def shuffled_products(
     y, products = y.copy(), np.zeros((count, waves_x.shape[1], waves_y.shape[1]))
     for shuffle in range(count):
         state = _shuffle(y, state)
-        _fill_products(waves_x, waves_y, x, y, 0, products[shuffle])
-    return products
-
-
-@kernel
-def shifted_products(
-    waves_x: np.ndarray, waves_y: np.ndarray, x: np.ndarray, y: np.ndarray, shifts: np.ndarray
-) -> np.ndarray:
-    """The same after rotating y by each of `shifts`."""
-    products = np.zeros((len(shifts), waves_x.shape[1], waves_y.shape[1]))
-    for at in range(len(shifts)):
-        _fill_products(waves_x, waves_y, x, y, shifts[at], products[at])
+        _fill_products(waves_x, waves_y, x, y, products[shuffle])
     return products

@@ -52,7 +52,7 @@ class CorrelateSection(Section):
     columns: OneOrMany[str] = Field(default=[])
     against_target: bool = False
     given: OneOrMany[str] = Field(default=[])
-    split: Literal["random", "blocked"] = "random"
+    split: Literal["auto", "random", "blocked"] = "auto"
 
 
 class CorrelationAnalysis(Analysis):

@@ -1,6 +1,7 @@
 """`riemdask correlate`: from files to a table of pairs in the terminal, and to a report."""
 
 import tempfile
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -25,7 +26,7 @@ from riemdask.pipeline.cluster.compute import Compute
 from riemdask.pipeline.cluster.settings import ClusterSettings
 from riemdask.pipeline.ingest import describe
 from riemdask.pipeline.publish import render_report
-from riemdask.pipeline.report.dependence_chapter import estimate, ranked
+from riemdask.pipeline.report.dependence_chapter import discounted, estimate, ranked
 from riemdask.pipeline.stages import versions
 from riemdask.storage.export import write_csv
 from riemdask.storage.location import Location, Where
@@ -54,6 +55,7 @@ _BYTES_HELD = 2**26
 _HEADS = ("column", "other", "information", "p", "q", "Pearson", "Riemann-P.", "model", "rows")
 _LEFT_ALIGNED = (0, 1, 7)
 _MOST_BENT = 5
+_WIDTH = 100
 _LEAST_P_SHOWN = 1e-99
 _LEGEND = (
     "information: 0 for unrelated columns, 1 for an exact line or curve, |r| if Gaussian.\n"
@@ -69,7 +71,7 @@ def correlate_file(
     output: Where | None = None,
     pairs: Sequence[Sequence[str]] | None = None,
     given: Sequence[str] = (),
-    split: str = "random",
+    split: str = "auto",
     seed: int = 0,
     top: int = 20,
     cluster: ClusterSettings | None = None,
@@ -246,6 +248,8 @@ def describe_pairs(result: xr.Dataset, top: int) -> str:
         verdict = f"Given {named(given)}: {verdict}"
     if count * LEVEL >= 1:
         verdict += f"\nGo by q: about {count * LEVEL:,.0f} would have p < {LEVEL} by chance alone."
+    if sentence := discounted(table):
+        verdict += f"\n{textwrap.fill(sentence, _WIDTH)}"
     shown, rest = table.iloc[: top or count], table.iloc[top or count :]
     sections = {
         "": shown[shown["q_value"] < LEVEL],

@@ -31,6 +31,7 @@ _FEW_PAIR_ROWS = 100
 _MOST_PAIRS = 25
 _MOST_RANKED = 10
 _LEAST_Q = 1e-12
+_NEARLY_ALL = 0.995
 
 
 def ranked(pairs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -48,12 +49,29 @@ def ranked(pairs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def estimate(pair: Any, name: str, decimals: int = 2) -> str:
     value, low, high = (float(pair[name + end]) for end in ("", "_low", "_high"))
+    if np.isnan(low) and not np.isnan(value):
+        return f"{value:.{decimals}f}"
     return with_interval(value, low, high, decimals)
+
+
+def discounted(pairs: pd.DataFrame) -> str:
+    """A sentence on the pairs whose rows hold less evidence than their number, if there are any."""
+    share = pairs.get("n_effective", pairs["n_samples"]) / pairs["n_samples"]
+    count = int((share < _NEARLY_ALL).sum())
+    if not count:
+        return ""
+    return (
+        f"In {counted(count, 'pair')}, the rows count as fewer independent ones, down to "
+        f"{share.min():.1%} of them. The p-values and intervals allow for series, for cases that "
+        "are listed again, and for given columns."
+    )
 
 
 def dependence_chapter(subject: Subject) -> Chapter:
     results, given = subject.results, subject.part("correlation").get("given", [])
-    matrices = results[list(VARIABLES)].reset_coords(drop=True).compute()
+    matrices = (
+        results[[name for name in VARIABLES if name in results]].reset_coords(drop=True).compute()
+    )
     dims = zip(matrices["information"].dims, ("feature", "feature_other"), strict=True)
     matrices = matrices.rename({old: new for old, new in dims if old != new})
     pairs = pair_table(matrices)
@@ -126,6 +144,8 @@ def _checks(pairs: pd.DataFrame, given: list[str]) -> Iterator[Check]:
             f"Each column was replaced by its rank among rows with like values of "
             f"{_quoted(given)}. A cause that isn't among those can still relate two columns.",
         )
+    if sentence := discounted(pairs):
+        yield Check("note", f"{sentence} correlations.csv has each pair's n_effective.")
     if few := int((rows < _FEW_PAIR_ROWS).sum()):
         yield Check(
             "caution",
