@@ -21,6 +21,8 @@ _FEW_LEVELS = 12
 _MOST_CROWDING = 30.0
 # A row of floors and ceilings, such as all zeros, that this share of the table has is no copy.
 _FLOOR_SHARE = 0.05
+# Outcomes are classes if this share of all pairs of rows have the same.
+_AS_CLASSES = 0.01
 _FEWEST_TO_SHOW_A_MULTIPLE = 10
 
 
@@ -62,7 +64,8 @@ class Twins:
         others = ~floors[pattern]
         coarse = _equal_share(values[others]) < _BEYOND_CHANCE * _chance(rows, counts[chosen])
         if outcomes is not None:
-            coarse = coarse or _outcomes_differ(values[others], outcomes[others], whole[others])
+            are_classes = _equal_share(outcomes) > _AS_CLASSES
+            coarse |= are_classes and agreement(values[others], outcomes[others]) < 0.5
         by_chance = coarse | ~others
         return cls(values, by_chance, np.where(by_chance, mixed(whole, _turns(whole)), values))
 
@@ -84,6 +87,14 @@ def units(*keys: np.ndarray | None) -> np.ndarray:
 def first_rows(units: np.ndarray) -> np.ndarray:
     """Which rows are the first of their unit."""
     return ~pd.Index(units).duplicated()
+
+
+def agreement(keys: np.ndarray, outcomes: np.ndarray) -> float:
+    """How far rows with one key share their outcome: 0 as any rows do, and 1 always."""
+    anyway, together = _equal_share(outcomes), _equal_share(keys)
+    if anyway == 1 or together == 0:
+        return 1.0
+    return (_equal_share(mixed(keys, outcomes)) / together - anyway) / (1 - anyway)
 
 
 def _at_limits(rows: np.ndarray) -> np.ndarray:
@@ -119,13 +130,6 @@ def _chance(rows: np.ndarray, counts: np.ndarray) -> float:
         return chance
     correlations = scatter / np.sqrt(np.outer(np.diag(scatter), np.diag(scatter)))
     return chance / np.sqrt(max(np.linalg.det(correlations), _MOST_CROWDING**-2))
-
-
-def _outcomes_differ(values: np.ndarray, outcomes: np.ndarray, whole: np.ndarray) -> bool:
-    """Whether equal rows share their class hardly more often than any rows do."""
-    anyway, equal = _equal_share(outcomes), _equal_share(values)
-    are_classes = anyway > 0.01
-    return are_classes and _equal_share(whole) < equal * (1 + anyway) / 2
 
 
 def _turns(keys: np.ndarray) -> np.ndarray:

@@ -10,12 +10,13 @@ import pandas as pd
 from riemdask.chunked import as_samples
 from riemdask.chunked.hashing import label_keys, mixed, row_keys
 from riemdask.chunked.identity import Identity, Kind, Outcome, tagged
-from riemdask.chunked.repeats import Twins, units
+from riemdask.chunked.repeats import Twins, agreement, units
 from riemdask.pipeline.rows import Rows
 from riemdask.storage.options import BY
 
 # In a table of coincidences, equal rows are held out together only up to this share, or number.
 _LARGEST_CELL, _FEW_TWINS = 0.02, 4
+_TRAIT = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,14 @@ class Census:
     def units(self) -> np.ndarray:
         """Independent pieces of evidence."""
         return units(self.twins.cases, self.subjects, self.sites)
+
+    @cached_property
+    def has_traits(self) -> bool:
+        """Whether a subject keeps its outcome, as it does a diagnosis or a species."""
+        data = self.rows.train.data
+        if "label" not in data and "target" not in data:
+            return False
+        return agreement(self.units, self.outcome.exact) > _TRAIT
 
     def lots(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's key for the draw of sides, and the lot that it shares its side with.

@@ -53,7 +53,9 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
             sides[[each.row for each in wild]] = Side.ASIDE
             stages.warn(_wild_note(rows, wild))
         if test is not None and not (sides == Side.TEST).any():
-            stages.warn("No row is held out, since all that [test] names were learned from.")
+            stages.warn(
+                "No row is held out, since the model knows all that [test] names, or their subjects."
+            )
         if has_outcome and test and test.is_drawn and not test.by and _are_series(census):
             stages.warn(
                 "The rows form a series, so each held-out one has training rows like it on both "
@@ -85,7 +87,7 @@ def _asked_for(census: Census, config: RunConfig, choice: Choice, notes: list[st
             )
     elif test.after is not None:
         sides[_later(census, test)] = Side.TEST
-        _keep_earlier_copies(sides, census, notes)
+        _keep_known_answers(sides, census, notes)
     else:
         sides[drawn(*census.lots(), test.share, config.seed)] = Side.TEST
     return sides
@@ -114,14 +116,20 @@ def _later(census: Census, test: HeldOutSection) -> np.ndarray:
     return latest(times, test.share)
 
 
-def _keep_earlier_copies(sides: np.ndarray, census: Census, notes: list[str]) -> None:
+def _keep_known_answers(sides: np.ndarray, census: Census, notes: list[str]) -> None:
+    """Of the latest rows, set aside those whose answer an earlier row gives away."""
     fitted, cases = sides == Side.TRAIN, census.twins.cases
-    if (copies := ~fitted & np.isin(cases, cases[fitted])).any():
-        sides[copies] = Side.ASIDE
-        notes.append(f"Set aside {_rows(census.rows, copies)}, as copies of earlier ones.")
-    if known := int(np.isin(census.units[sides == Side.TEST], census.units[fitted]).sum()):
+    known = ~fitted & np.isin(census.units, census.units[fitted])
+    given_away = known & (census.has_traits | np.isin(cases, cases[fitted]))
+    if given_away.any():
+        sides[given_away] = Side.ASIDE
         notes.append(
-            f"{counted(known, 'held-out row')} came from subjects with earlier rows, so the errors "
+            f"Set aside {_rows(census.rows, given_away)}, whose outcome is that of earlier copies "
+            "or of the same subject's earlier rows."
+        )
+    if count := int(np.sum(known & ~given_away)):
+        notes.append(
+            f"{counted(count, 'held-out row')} came from subjects with earlier rows, so the errors "
             "are those of a forecast for known subjects. For new ones, add test.by."
         )
 

@@ -140,6 +140,18 @@ def test_the_latest_rows_are_held_out(project, spelling):
     assert summary["input"]["n_features"] == 8
 
 
+def test_a_forecast_is_not_of_a_trait_that_earlier_visits_give_away(project):
+    table = coin_flips(60, repeats=2).assign(day=np.arange(120) // 2 + np.arange(120) % 60)
+    sections = '[test]\nafter = "day"\nfraction = 0.6\n' + FLAT
+    results = run_on(project, table, NAMED, sections)[1]
+    fitted, held = (~results["held_out"] & ~results["set_aside"]).values, results["held_out"].values
+    assert held.sum() > 20
+    assert not set(table["name"][fitted]) & set(table["name"][held])
+    assert table["day"][fitted].max() < table["day"][held].min()
+    table["kind"] = np.random.default_rng(0).permutation(table["kind"])
+    assert "set_aside" not in run_on(project, table, NAMED, sections)[1]
+
+
 @pytest.mark.parametrize(
     ("days", "cause"),
     [
