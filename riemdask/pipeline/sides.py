@@ -54,7 +54,7 @@ def part_rows(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> 
             stages.warn(_wild_note(rows, wild))
         if test is not None and not (sides == Side.TEST).any():
             stages.warn(
-                "No row is held out, since the model knows all that [test] names, or their subjects."
+                "No row is held out: the model knows all that [test] names, or their subjects."
             )
         if has_outcome and test and test.is_drawn and not test.by and _are_series(census):
             stages.warn(

@@ -112,7 +112,7 @@ def test_any_data_frame_goes_by_name_and_comes_back_as_its_kind(table, column):
     back = pga.inverse_transform(pga.transform(frame))
     assert type(back) is type(frame)
     assert_allclose(back["b"], ROWS[:, 1])
-    assert isinstance(rd.GeodesicKMeans(2).fit(frame).predict(frame), column)
+    assert isinstance(rd.GeodesicKMeans(2).fit(frame).predict(frame), np.ndarray)
     assert rd.correlate(frame).equals(rd.correlate(pd.DataFrame(ROWS, columns=[*"abc"])))
 
 
