@@ -1,6 +1,6 @@
 """Who a run's rows are: which belong together, and which of them a model has seen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from riemdask.chunked import as_samples
+from riemdask.chunked.blocks import take_columns
 from riemdask.chunked.hashing import label_keys, mixed, row_keys
 from riemdask.chunked.identity import Identity, Kind, Outcome, tagged
 from riemdask.chunked.repeats import Twins, agreement, units
 from riemdask.pipeline.rows import Rows
 from riemdask.storage.options import BY
+from riemdask.storage.readers.choice import canonical
 
 # In a table of coincidences, equal rows are held out together only up to this share, or number.
 _LARGEST_CELL, _FEW_TWINS = 0.02, 4
@@ -33,7 +35,12 @@ class Census:
 
     @cached_property
     def twins(self) -> Twins:
-        samples = as_samples(self.rows.train.data["X"])
+        X = self.rows.train.data["X"]
+        samples = as_samples(X)
+        if "feature" in X.coords:
+            # By name, so that a file with its columns in another order has the same sides.
+            order = np.argsort([canonical(str(name)) for name in X["feature"].values], stable=True)
+            samples = samples.with_data(take_columns(samples.data, order))
         return Twins.among(samples, row_keys(samples), self.outcome.exact)
 
     @cached_property
@@ -57,9 +64,7 @@ class Census:
         return self._identities(self.rows.train.data["X"], self.twins.values, Kind.INPUT_ROW)
 
     def identities_of(self, X: Any) -> list[Identity]:
-        """The same for the rows as an estimator takes them; None for as they were read."""
-        if X is None:
-            return [replace(each, kind=Kind.ROW) for each in self.identities]
+        """The same for the rows as an estimator takes them."""
         return self._identities(X, row_keys(as_samples(X)), Kind.ROW)
 
     @cached_property

@@ -35,15 +35,15 @@ def seen_before(
         if keys is None:
             doubt = _NO_RECORD.format("metric" if choice.saved is None else "model")
             continue
-        identities, X = census.identities, None
-        if not count_keys(keys, Kind.INPUT_ROW):
-            identities = census.identities_of(X := _prepared(rows.train.data["X"], choice))
+        identities = census.identities
+        if from_python := not count_keys(keys, Kind.INPUT_ROW):
+            identities = census.identities_of(_prepared(rows.train.data["X"], choice))
         for identity, span in zip(identities, rows.places.spans, strict=True):
             identity = replace(identity, subjects=None) if forecast else identity
             # Under a kept model, rows that are equal by chance have kept their sides.
             seen[span] |= identity.among(keys, coincidences=choice.mode != "keep")
         seen |= census.at_seen_sites(keys)
-        if X is not None and choice.saved is None and not seen.any():
+        if from_python and choice.plan and choice.plan.preparation and not seen.any():
             doubt = _OTHER_UNITS
     if seen.any() and not forecast:
         seen = np.isin(census.units, census.units[seen])
@@ -51,7 +51,7 @@ def seen_before(
 
 
 def _prepared(X: Any, choice: Choice) -> Any:
-    """The rows as a model from Python would have been given them; None if that is as they are."""
+    """The rows as a model from Python would have been given them."""
     if choice.saved is not None:
         steps = choice.saved.preparation
     elif choice.plan is not None and choice.plan.preparation:
@@ -60,4 +60,4 @@ def _prepared(X: Any, choice: Choice) -> Any:
         steps = []
     for step in steps:
         X = step.transform(X)
-    return X if steps else None
+    return X

@@ -102,7 +102,7 @@ def test_a_subjects_rows_and_copies_stay_on_one_side(project):
 def test_sorting_and_deleting_move_no_row(project, source):
     table = coin_flips()
     before = run_on(project, table, source, TEST + FLAT)[1]["held_out"].values
-    changed = table[5:].sort_values("x3")
+    changed = table[5:].sort_values("x3").iloc[:, ::-1]
     after = run_on(project, changed, source, TEST + FLAT)[1]["held_out"].values
     np.testing.assert_array_equal(after, before[changed.index])
 
