@@ -97,7 +97,7 @@ def variance_interval(
     sizes = np.where(own[:, 0] > 0, own[:, 0], np.inf)
     excess_kurtosis = n_units * (errors / sizes) ** 2 - 2
     reach = np.clip(high / sizes - 1, 0, 1)
-    high = high * (1 + np.clip(excess_kurtosis, 0, 1) * 2 * reach**3)
+    high = high * (1 + np.clip(excess_kurtosis, 0, 1) * np.minimum(4 * reach**4, 2))
     return np.maximum(low, 0) / (1 + up) ** 2, high * (1 + down) ** 2
 
 
