@@ -85,6 +85,7 @@ def survey(tmp_path):
 
 @pytest.mark.parametrize("held", [0, 2**26])
 @pytest.mark.parametrize("options", [{}, {"label": "stage"}, {"missing": "drop"}])
+@pytest.mark.slow
 def test_columns_of_words_give_what_a_data_frame_does(survey, tmp_path, options, held, monkeypatch):
     monkeypatch.setattr(correlate, "_BYTES_HELD", held)
     text = correlate_file([survey[1]], InputOptions(**options), output=tmp_path / "out")

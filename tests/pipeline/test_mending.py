@@ -178,6 +178,7 @@ def test_runs_need_no_links_no_locks_and_replace_no_open_file(project, monkeypat
     assert json.loads((project.output / "summary.json").read_text())["run"] == 2
 
 
+@pytest.mark.slow
 def test_a_wild_row_is_named_or_flagged(project):
     project.run("[test]\nfraction = 0.5\n")
     clean, table = scores(project), project.table

@@ -99,6 +99,7 @@ def test_a_subjects_rows_and_copies_stay_on_one_side(project):
 
 
 @pytest.mark.parametrize("source", [LABEL, NAMED])
+@pytest.mark.slow
 def test_sorting_and_deleting_move_no_row(project, source):
     table = coin_flips()
     before = run_on(project, table, source, TEST + FLAT)[1]["held_out"].values
@@ -107,6 +108,7 @@ def test_sorting_and_deleting_move_no_row(project, source):
     np.testing.assert_array_equal(after, before[changed.index])
 
 
+@pytest.mark.slow
 def test_a_table_of_few_distinct_rows_is_split_within_its_cells(project):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.integers(2, size=(400, 2)), columns=["u", "v"])
@@ -140,6 +142,7 @@ def test_the_latest_rows_are_held_out(project, spelling):
     assert summary["input"]["n_features"] == 8
 
 
+@pytest.mark.slow
 def test_a_forecast_is_not_of_a_trait_that_earlier_visits_give_away(project):
     table = coin_flips(60, repeats=2).assign(day=np.arange(120) // 2 + np.arange(120) % 60)
     sections = '[test]\nafter = "day"\nfraction = 0.6\n' + FLAT
@@ -165,6 +168,7 @@ def test_times_that_give_no_order_are_refused(project, days, cause):
         run_on(project, coin_flips().assign(day=days * 50), NAMED, '[test]\nafter = "day"\n')
 
 
+@pytest.mark.slow
 def test_a_series_is_not_vouched_for_under_a_random_split(project):
     drifting = lfilter([1], [1, -0.95], np.random.default_rng(0).normal(size=(3, 300))).T
     table = pd.DataFrame(drifting, columns=["u", "v", "y"])
@@ -180,6 +184,7 @@ def test_a_pattern_leaves_out_the_test_file(project):
 
 
 @pytest.mark.parametrize(("source", "jitter"), [(LABEL, 0), (NAMED, 0.05)])
+@pytest.mark.slow
 def test_the_input_gives_up_the_rows_and_subjects_of_the_test_file(project, source, jitter):
     table = coin_flips(repeats=2, jitter=jitter)
     project.write(table[100:130], "new.csv")
@@ -196,6 +201,7 @@ def test_identifiers_that_number_each_file_anew_are_no_subjects(project):
     assert (summary["input"]["n_train"], summary["input"]["n_test"]) == (100, 40)
 
 
+@pytest.mark.slow
 def test_a_kept_model_is_not_tested_on_a_training_row_under_another_name(project):
     table, sections = coin_flips(), TEST + FLAT + CLASSES + KEEP
     fitted = ~run_on(project, table, NAMED, sections)[1]["held_out"].values
@@ -205,6 +211,7 @@ def test_a_kept_model_is_not_tested_on_a_training_row_under_another_name(project
     assert not results["held_out"].values[fitted].any()
 
 
+@pytest.mark.slow
 def test_an_applied_model_knows_its_rows_and_its_subjects(project):
     table = coin_flips(repeats=2)
     run_on(project, table[:60], NAMED, FLAT + "[classification]\n")
@@ -221,6 +228,7 @@ def test_a_pipeline_from_python_knows_its_rows(project):
     assert summary["classification"]["test"]["n"] == 40
 
 
+@pytest.mark.slow
 def test_groups_are_not_tested_on_the_rows_of_a_saved_metric(project):
     table, saved = coin_flips(), '[metric]\nkind = "saved"\npath = "m.zarr"\n[groups]\n'
     learner = rd.LocalLMNN(shared=True).fit(table[FEATURES][:50], table["kind"][:50])
@@ -232,6 +240,7 @@ def test_groups_are_not_tested_on_the_rows_of_a_saved_metric(project):
     assert "can't tell" in summary["warnings"][0]
 
 
+@pytest.mark.slow
 def test_of_a_model_that_recorded_no_rows_the_report_cannot_tell(project):
     with tarfile.open(Path(__file__).parent / "output-format-1.tar.gz") as archive:
         archive.extractall(project.folder, filter="data")
@@ -244,6 +253,7 @@ def test_of_a_model_that_recorded_no_rows_the_report_cannot_tell(project):
     assert "no part of the fit has seen" not in text
 
 
+@pytest.mark.slow
 def test_a_rare_class_that_is_ranked_well_was_learned(project):
     table = coin_flips(2000)
     chances = 1 / (1 + np.exp(3 - table["x0"]))
@@ -260,6 +270,7 @@ def test_a_rare_class_that_is_ranked_well_was_learned(project):
     assert "othing was learned" not in " ".join(headlines(summary))
 
 
+@pytest.mark.slow
 def test_one_wild_cell_takes_no_cluster_and_the_density_metric_shows_no_pga(project):
     table = pd.DataFrame(make_moons(120, noise=0.04, random_state=0)[0], columns=["u", "v"])
     table.loc[1, "u"] = 9999
@@ -291,6 +302,7 @@ def test_a_recurring_code_is_wild_and_a_shifted_test_file_is_not(project):
     assert np.flatnonzero(results["set_aside"]).tolist() == [*range(10, 18)]
 
 
+@pytest.mark.slow
 def test_a_check_fails_where_a_few_rows_rule_a_component(project):
     table = coin_flips()
     table.loc[[4, 5, 6], "x0"] = 120, 40, 12
