@@ -46,9 +46,7 @@ class Twins:
     cases: np.ndarray
 
     @classmethod
-    def among(
-        cls, samples: Samples, values: np.ndarray, outcomes: np.ndarray | None = None
-    ) -> "Twins":
+    def among(cls, samples: Samples, values: np.ndarray, outcomes: np.ndarray) -> "Twins":
         """`values` and `outcomes` are the keys of the rows, and of their labels or targets."""
         _, first, pattern, counts = np.unique(values, True, True, True)
         if len(first) == len(values):
@@ -60,12 +58,11 @@ class Twins:
         (rows,) = samples.take(first[chosen])
         floors = np.zeros(len(counts), bool)
         floors[chosen] = _at_limits(rows) & (counts[chosen] > max(_FLOOR_SHARE * len(values), 4))
-        whole = values if outcomes is None else mixed(values, outcomes)
+        whole = mixed(values, outcomes)
         others = ~floors[pattern]
         coarse = _equal_share(values[others]) < _BEYOND_CHANCE * _chance(rows, counts[chosen])
-        if outcomes is not None:
-            are_classes = _equal_share(outcomes) > _AS_CLASSES
-            coarse |= are_classes and agreement(values[others], outcomes[others]) < 0.5
+        are_classes = _equal_share(outcomes) > _AS_CLASSES
+        coarse |= are_classes and agreement(values[others], outcomes[others]) < 0.5
         by_chance = coarse | ~others
         return cls(values, by_chance, np.where(by_chance, mixed(whole, _turns(whole)), values))
 

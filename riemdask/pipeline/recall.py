@@ -1,13 +1,14 @@
 """Which of a run's rows a kept or saved model, or a saved metric, has learned from."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from riemdask.chunked.identity import Kind, count_keys
+from riemdask.chunked.identity import Identity, Kind, count_keys
 from riemdask.pipeline.census import Census
 from riemdask.pipeline.reuse import Choice
 from riemdask.pipeline.sections import HeldOutSection
@@ -31,13 +32,18 @@ def seen_before(
     seen, doubt = np.zeros(rows.train.size, bool), ""
     # A forecast is of subjects that the model knows.
     forecast = test is not None and test.after is not None and test.by is None
+
+    @cache
+    def as_prepared() -> list[Identity]:
+        """A pass over the rows, which a metric and its estimator share."""
+        return census.identities_of(_prepared(rows.train.data["X"], choice))
+
     for keys in records:
         if keys is None:
             doubt = _NO_RECORD.format("metric" if choice.saved is None else "model")
             continue
-        identities = census.identities
-        if from_python := not count_keys(keys, Kind.INPUT_ROW):
-            identities = census.identities_of(_prepared(rows.train.data["X"], choice))
+        from_python = not count_keys(keys, Kind.INPUT_ROW)
+        identities = as_prepared() if from_python else census.identities
         for identity, span in zip(identities, rows.places.spans, strict=True):
             identity = replace(identity, subjects=None) if forecast else identity
             # Under a kept model, rows that are equal by chance have kept their sides.
