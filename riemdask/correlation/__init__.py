@@ -3,7 +3,7 @@
 from riemdask.correlation.dilution import errors_in_variables
 from riemdask.correlation.manifolds.coefficients import l_correlation, riemann_pearson
 from riemdask.correlation.manifolds.principal_manifold import PrincipalManifold
-from riemdask.correlation.pairs.columns import Kinds
+from riemdask.correlation.pairs.columns import Kinds, code, code_classes
 from riemdask.correlation.pairs.information import FEWEST_ROWS
 from riemdask.correlation.pairs.matrices import (
     LEVEL,
@@ -24,6 +24,8 @@ __all__ = [
     "Correlating",
     "Kinds",
     "PrincipalManifold",
+    "code",
+    "code_classes",
     "correlate",
     "errors_in_variables",
     "l_correlation",

@@ -37,10 +37,13 @@ class Location:
     ----------
     partition : str
         For a file that was found in a dataset, the folders that led to it: "site=north/".
+    note : str
+        And for the first such file, what else lay there and was left out.
     """
 
     url: str
     partition: str = field(default="", compare=False)
+    note: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, where: "Where") -> "Location":

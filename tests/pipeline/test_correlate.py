@@ -149,3 +149,61 @@ def test_series_are_allowed_for_and_a_curve_has_one_interval(frame, tmp_path):
     curve = pd.read_csv(tmp_path / "out/correlations.csv").iloc[0]
     assert curve["riemann_pearson"] > 0.5
     assert curve[["riemann_pearson_low", "riemann_pearson_high"]].isna().all()
+
+
+@pytest.fixture(scope="module")
+def river():
+    random = np.random.default_rng(0)
+    day = random.permutation(36)
+    stages = pd.Categorical.from_codes(day // 12, ["low", "middle", "high"], ordered=True)
+    columns = {"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(9 * day, "D"), "stage": stages}
+    columns |= {"level": day + random.normal(0, 3, 36), "bank": random.choice(["le ft", "é"], 36)}
+    return pd.DataFrame(columns).assign(day=lambda table: table["day"].where(table.index != 4))
+
+
+def pairs_of(file, tmp_path, **options):
+    correlate_file([file], InputOptions(**options), output=tmp_path / "out")
+    return rd.open_results(tmp_path / "out")[["information", "pearson", "n_samples"]].compute()
+
+
+@pytest.mark.slow
+def test_dates_ranks_and_words_of_a_file_give_what_its_data_frame_does(river, tmp_path):
+    river.to_parquet(tmp_path / "t.parquet")
+    found = pairs_of(tmp_path / "t.parquet", tmp_path)
+    xr.testing.assert_allclose(found, rd.correlate(river)[list(found)])
+    seconds = (river["day"] - river["day"].min()).dt.total_seconds()
+    assert found["pearson"].loc["day", "level"] == pytest.approx(seconds.corr(river["level"]))
+    assert found["pearson"].loc["stage", "level"] > 0.8
+
+    clean = river.drop(columns="stage")
+    typed = clean.assign(day=clean["day"].dt.strftime("%d/%m/%Y"))
+    typed.loc[::2, "bank"] = typed["bank"].replace({"le ft": "le\u00a0ft", "é": "e\u0301\u200b"})
+    typed.to_csv(tmp_path / "t.csv", index=False)
+    for result in (pairs_of(tmp_path / "t.csv", tmp_path), rd.correlate(typed)):
+        xr.testing.assert_allclose(result[list(found)], rd.correlate(clean)[list(found)])
+
+
+def test_dates_as_the_target_stay_with_their_rows_when_others_are_dropped(river, tmp_path):
+    table = river[["day", "level"]].assign(level=river["level"].where(river.index > 2))
+    table.to_csv(tmp_path / "t.csv", index=False)
+    text = correlate_file([tmp_path / "t.csv"], InputOptions(target="Day", missing="drop"))
+    complete = table.dropna()
+    assert f" {complete['day'].astype('int64').corr(complete['level']):.3f} " in text
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["01/02/2024", "03/04/2024"], "'bank' holds dates.*the day or the month first"),
+        (["Köln", "Käln"], "'bank' is not utf-8 text"),
+    ],
+)
+def test_text_that_could_be_misread_is_refused(river, tmp_path, cells, cause):
+    river.assign(bank=cells * 18).to_csv(tmp_path / "t.csv", index=False, encoding="cp1252")
+    with pytest.raises(rd.InputError, match=cause):
+        correlate_file([tmp_path / "t.csv"], InputOptions())
+
+
+def test_classes_that_look_like_slips_are_named(river):
+    with pytest.warns(rd.RiemdaskWarning, match=r"'bank'.*kept apart: 'Left\.' and 'left'"):
+        rd.correlate(river.assign(bank=["left", "Left.", "right"] * 12))

@@ -12,10 +12,12 @@ import xarray as xr
 
 from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.containers import as_pandas, by_frequency, unmasked
+from riemdask.chunked.dates import seconds_of
 from riemdask.chunked.validation import as_floats
+from riemdask.chunked.words import slips, tidy
 from riemdask.errors import InputError
 from riemdask.kernels.manifolds.contingency import N_BINS
-from riemdask.wording import named
+from riemdask.wording import named, quoted
 
 POOLED = "(other)"
 # Words are identifiers if they are this many, and as many as this share of their rows.
@@ -52,7 +54,10 @@ class Kinds:
             "Left out as identifiers, since most of their values differ": self.identifiers,
             f"All but the {N_BINS - 1} commonest classes count as one in": pooled,
         }
-        return [f"{words}: {named(labels)}." for words, labels in notes.items() if labels]
+        found = [f"{words}: {named(labels)}." for words, labels in notes.items() if labels]
+        for label, names in self.classes.items():
+            found += slips(names or [], f"Classes of {quoted(str(label))}")
+        return found
 
 
 def as_numbers(X: Any, sample_dim: str | None = None) -> tuple[Samples, Kinds]:
@@ -99,14 +104,25 @@ def code(column: pd.Series, label: Any) -> tuple[np.ndarray, Kinds]:
     except InputError:
         if column.dtype.kind == "c":
             raise
-        return _code_words(column.map(str, na_action="ignore"), label)
+        return _code_text(column, label)
     unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered
     two_valued = pd.api.types.infer_dtype(column) == "boolean"
     if two_valued or (unordered and column.nunique() <= N_BINS):
         return values, Kinds({label: None})
-    return _code_words(column.astype(object), label) if unordered else (values, Kinds())
+    return code_classes(column, label) if unordered else (values, Kinds())
 
 
-def _code_words(column: pd.Series, label: Any) -> tuple[np.ndarray, Kinds]:
-    codes, names, count = by_frequency(column)
+def code_classes(column: pd.Series, label: Any) -> tuple[np.ndarray, Kinds]:
+    """A column whose values are classes, whatever their type."""
+    codes, names, count = by_frequency(column.astype(object))
     return np.where(codes < 0, np.nan, codes), Kinds.of_words(label, names, count)
+
+
+def _code_text(column: pd.Series, label: Any) -> tuple[np.ndarray, Kinds]:
+    codes, distinct = pd.factorize(column.astype(object).map(str, na_action="ignore"))
+    spellings = np.array([*(tidy(word) or None for word in distinct), None], object)
+    cells = spellings[codes]
+    codes, words = pd.factorize(cells)
+    if (seconds := seconds_of(words.tolist(), f"Column {quoted(str(label))}")) is not None:
+        return np.append(seconds - seconds.min(), np.nan)[codes], Kinds()
+    return code_classes(pd.Series(cells), label)

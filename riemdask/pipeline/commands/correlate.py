@@ -1,11 +1,12 @@
 """`riemdask correlate`: from files to a table of pairs in the terminal, and to a report."""
 
+import operator
 import tempfile
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import dask.array as da
@@ -14,8 +15,8 @@ import pandas as pd
 import xarray as xr
 
 from riemdask.chunked import as_samples
-from riemdask.chunked.containers import by_frequency
-from riemdask.correlation import LEVEL, Correlating, Kinds, pair_table
+from riemdask.chunked.blocks import take_columns
+from riemdask.correlation import LEVEL, Correlating, Kinds, code, code_classes, pair_table
 from riemdask.errors import InputError
 from riemdask.pipeline.analyses.correlation_analysis import (
     compile_kernels,
@@ -30,12 +31,13 @@ from riemdask.pipeline.report.dependence_chapter import discounted, estimate, ra
 from riemdask.pipeline.stages import versions
 from riemdask.storage.export import write_csv
 from riemdask.storage.location import Location, Where
-from riemdask.storage.options import InputOptions
+from riemdask.storage.options import INPUT_ROW, InputOptions, undecodable
 from riemdask.storage.output.folder import OutputFolder
 from riemdask.storage.output.lock import now
 from riemdask.storage.output.runs import CORRELATIONS, MODEL, REPORT, RESULTS, SUMMARY
 from riemdask.storage.readers.choice import canonical
 from riemdask.storage.readers.dataset import read_input, scheduler_for
+from riemdask.storage.readers.parts import UNDECODED
 from riemdask.storage.readers.paths import find_files
 from riemdask.storage.stores import (
     is_store,
@@ -44,7 +46,7 @@ from riemdask.storage.stores import (
     require_replaceable,
     write_store,
 )
-from riemdask.wording import counted, named, one_line
+from riemdask.wording import counted, named, one_line, quoted
 
 _STAGED = "staged-input.zarr"
 # Fewer pairs are done before workers would have started.
@@ -83,6 +85,9 @@ def correlate_file(
         options = options.model_copy(update={"missing": "keep"})
     remote = cluster is not None and cluster.kind != "local"
     read, kinds, target = _read(paths, options)
+    for name, classes in kinds.classes.items():
+        if any(UNDECODED in word for word in classes or []):
+            raise InputError(f"Column {quoted(str(name))} {undecodable(options.encoding)}")
     with (
         _reachable(read, scheduler_for(find_files(paths)) is None, folder, remote) as data,
         Compute(cluster or ClusterSettings(), None) as compute,
@@ -129,42 +134,55 @@ def correlate_file(
 def _read(paths: Any, options: InputOptions) -> tuple[xr.Dataset, Kinds, Any]:
     """The input with its words and its label as columns; and the target's, if that holds words."""
     try:
-        return *_with_classes(read_input(paths, options, words=True), paths), None
-    except InputError as error:
-        if len(options.target) != 1 or options.files("target"):
+        data = read_input(paths, options, words=True)
+    except InputError:
+        if (found := _with_target_of_words(paths, options)) is None:
             raise
-        columns = options.columns and options.columns + options.target
-        attempts = [{"target": [], "columns": columns}, {"target": [], "label": options.target}]
-        for changes in attempts:
-            with suppress(InputError):
-                data = read_input(paths, options.model_copy(update=changes), words=True)
-                data, kinds = _with_classes(data, paths)
-                target = _column(options.target[0], data.get_index("feature").to_numpy())
-                if target in kinds.classes or target in kinds.identifiers:
-                    return data, kinds, target
+        data, target = found
+        return *_coded(data, paths), target
+    return *_coded(data, paths), None
+
+
+def _with_target_of_words(paths: Any, options: InputOptions) -> tuple[xr.Dataset, Any] | None:
+    """The input with such a target as one of a table's columns, or else as its label."""
+    if len(options.target) != 1 or options.files("target"):
+        return None
+    columns = options.columns and options.columns + options.target
+    for changes in ({"columns": columns}, {"label": options.target}):
+        with suppress(InputError):
+            changed = options.model_copy(update={"target": [], **changes})
+            data = read_input(paths, changed, words=True)
+            if "label" in changes:
+                return data, data.attrs.get("label_name") or "label"
+            names = data.get_index("feature").tolist()
+            if (target := _column(options.target[0], np.array(names, object))) in names:
                 # A column of numbers failed for a reason of its own, and is not to become classes.
-                if target in data.get_index("feature").tolist():
-                    break
-        raise error from None
+                return (
+                    (data, target) if names.index(target) in data.attrs.get("words", {}) else None
+                )
+    return None
 
 
-def _with_classes(data: xr.Dataset, paths: Any) -> tuple[xr.Dataset, Kinds]:
-    words, names = data.attrs.pop("words", {}), data.get_index("feature").tolist()
-    X, coded = data["X"].data, list(words)
+def _coded(data: xr.Dataset, paths: Any) -> tuple[xr.Dataset, Kinds]:
+    """Words, dates and the label as numbers, by the rules that `correlate` has for a data frame."""
+    names = data.get_index("feature").tolist()
+    rows = data[INPUT_ROW].values if INPUT_ROW in data.coords else slice(None)
+    words = data.attrs.pop("words", {})
+    coded = {at: code(pd.Series(cells[rows]), names[at]) for at, cells in words.items()}
     if "label" in data:
-        codes, *spelling = by_frequency(
-            data["label"].compute(scheduler=scheduler_for(find_files(paths)))
-        )
-        words[len(names)] = spelling
+        labels = data["label"].compute(scheduler=scheduler_for(find_files(paths))).values
         names.append(data.attrs.get("label_name") or "label")
-        X = da.concatenate([X, da.from_array(codes[:, None], (X.chunks[0], 1))], axis=1)
-    if not words:
+        coded[len(names) - 1] = code_classes(pd.Series(labels), names[-1])
+    if not coded:
         return data, Kinds()
-    kinds = Kinds()
-    for at, spelling in words.items():
-        kinds |= Kinds.of_words(names[at], *spelling)
-    X = da.where(np.isin(np.arange(len(names)), coded) & (X < 0), np.nan, X).rechunk({1: -1})
+    X = data["X"].data
+    numbers = np.column_stack([values for values, _ in coded.values()])
+    both = da.concatenate([X, da.from_array(numbers, (X.chunks[0], -1), name=False)], axis=1)
+    places = np.arange(len(names))
+    places[list(coded)] = X.shape[1] + np.arange(len(coded))
+    X = take_columns(both.rechunk({1: -1}), places)
     data = data.drop_dims("feature").assign(X=(("sample", "feature"), X))
+    kinds = reduce(operator.or_, (kind for _, kind in coded.values()))
     return data.assign_coords(feature=np.array(names, object)), kinds
 
 

@@ -4,6 +4,7 @@ import warnings
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -19,6 +20,8 @@ from riemdask.storage.readers.sources import LocalFile, reading, require_extra
 from riemdask.storage.readers.variables import reading_rows
 from riemdask.wording import named
 
+GENES = "/var"
+
 
 def is_anndata(root: Any) -> bool:
     return root.attrs.get("encoding-type") == "anndata" or all(
@@ -27,20 +30,18 @@ def is_anndata(root: Any) -> bool:
 
 
 def open_anndata(source: Location, opener: Any, options: InputOptions) -> xr.Dataset:
-    """One matrix as `X`, with the columns of `obs`. `opener()` gives the root group for a while."""
+    """One matrix, with the columns of `obs`. `opener()` gives the root group for a while."""
     io = require_extra("anndata", "anndata", source).io
     with reading(source, KeyError, ValueError), opener() as root:
         key = _matrix(root, options.variable or "X", source)
         obs, kind = io.read_elem(root["obs"]), root[key].attrs.get("encoding-type")
         genes = None if key.startswith("obsm") else root["raw/var" if key == "raw/X" else "var"]
-        coords = {"obs": obs.index} | ({"var": io.read_elem(genes).index} if genes else {})
+        features = None if genes is None else io.read_elem(genes).index
         sparse = kind in ("csr_matrix", "csc_matrix")
         if kind == "dataframe":
             frame = io.read_elem(root[key])
-            X, coords["var"] = (
-                xr.Variable(("obs", "var"), as_floats(frame, key)).chunk().data,
-                frame.columns,
-            )
+            X = da.from_array(as_floats(frame, key), row_chunks(frame.shape), name=False)
+            features = frame.columns
         elif kind == "csc_matrix":  # any of its rows takes reading all of it
             X = dense_chunks(io.read_elem(root[key]))
         else:
@@ -49,13 +50,15 @@ def open_anndata(source: Location, opener: Any, options: InputOptions) -> xr.Dat
             X = lazy_array(read, row_chunks(stored.shape), stored.dtype, "read-cells")
     if X.ndim != 2:
         raise InputError(f"{key} in {source} must be (cells, features), not {X.shape}.")
-    columns = {name: ("obs", _plain(column)) for name, column in obs.items() if name not in coords}
-    dataset = xr.Dataset(
-        columns | {"X": (("obs", "var"), X)}, {k: v.to_numpy() for k, v in coords.items()}
-    )
+    # A column of obs may have any name that doesn't start with a slash.
+    cells, matrix = "/obs" if "obs" in obs else "obs", f"/{key}"
+    columns = {name: (cells, _plain(column)) for name, column in obs.items()}
+    dataset = xr.Dataset(columns | {matrix: ((cells, GENES), X)}, {cells: obs.index.to_numpy()})
+    if features is not None:
+        dataset[GENES] = features.to_numpy()
     text = [name for name in dataset if dataset[name].dtype == object]
     dataset.encoding = {
-        "key": key,
+        "samples": matrix,
         "attrs": {"one_unit": True, "sparse": sparse, "text_columns": text},
     }
     return dataset

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
+from posixpath import basename
 from typing import Any
 
 import dask.array as da
@@ -14,7 +16,8 @@ import xarray as xr
 from riemdask.chunked.blocks import take_columns
 from riemdask.chunked.layout import Layout, label_array
 from riemdask.errors import InputError
-from riemdask.storage.options import INPUT_ROW, InputOptions, option
+from riemdask.storage.options import INPUT_ROW, InputOptions, option, undecodable
+from riemdask.storage.readers.anndata_files import GENES
 from riemdask.storage.readers.choice import canonical, choose, find_name
 from riemdask.storage.readers.parts import Batch, Part, Table, batch_rows, require_feature_count
 from riemdask.storage.readers.raw_bytes import row_chunks
@@ -40,18 +43,38 @@ def as_table(dataset: xr.Dataset, source: str, options: InputOptions) -> Table |
             part = dataset[names].isel({dim: slice(start, start + step)})
             part = part.compute(scheduler="synchronous")
             rows = start + 1 + np.arange(part.sizes[dim])
-            yield Batch.of([pa.array(part[name].values) for name in names], rows)
+            columns = (part[name].values for name in names)
+            # Arrow knows no climate model's calendar.
+            plain = (c.astype(str) if hasattr(c[0], "calendar") else c for c in columns)
+            yield Batch.of(list(map(pa.array, plain)), rows)
 
     index = names.index(dim) if dim in names else None
     notes = [note for name in names for note in _absent_chunks(dataset, name, None)]
-    return Table(source, list(map(str, names)), batches, index, notes=notes)
+    units = {key: unit for name in names for key, unit in _units(str(name), dataset[name]).items()}
+    return Table(source, list(map(str, names)), batches, index, notes=notes, units=units)
+
+
+def with_text(dataset: xr.Dataset, source: str, encoding: str) -> xr.Dataset:
+    """NetCDF's characters and NumPy's bytes as text. Lazily: those that aren't used do no harm."""
+
+    def decode(name: str, values: np.ndarray) -> np.ndarray:
+        try:
+            return np.char.strip(np.char.decode(values, encoding)).astype(object)
+        except UnicodeError:
+            raise InputError(f"{name!r} in {source} {undecodable(encoding)}") from None
+
+    for name, variable in dict(dataset.variables).items():
+        if variable.dtype.kind == "S":
+            lazily: Any = {"dask": "parallelized", "output_dtypes": [object]}
+            dataset[name] = xr.apply_ufunc(partial(decode, str(name)), variable, **lazily)
+    return dataset
 
 
 def read_arrays(
     dataset: xr.Dataset, source: str, options: InputOptions, roles: dict[str, list[str]], usual: Any
 ) -> Part:
     """`usual` is the samples' dimension in an earlier file, which needn't come first here."""
-    array = dataset["X"] if "key" in dataset.encoding else _samples(dataset, source, options)
+    array = _samples(dataset, source, options)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} must hold real numbers, but {array.name} is {array.dtype}.")
     if not array.size:
@@ -89,11 +112,12 @@ def read_arrays(
         part.grid = Layout.of_grid(dataset["present"].compute(scheduler="synchronous"))
     elif any(_MADE_UP.fullmatch(str(name)) for name in array.dims[1:]):
         part.grid = Layout.unlabelled(shape) if len(shape) > 1 else None
-    elif array.dims[1:] not in (("feature",), ("var",)):
+    elif array.dims[1:] not in (("feature",), ("var",), (GENES,)):
         bare = array[0].drop_vars([name for name in array.coords if dim in array[name].dims])
         blank = bare.copy(data=np.zeros(shape, bool))
         part.grid = Layout.of(blank.compute(scheduler="synchronous"))
     part.checked = ours and not options.missing_values
+    part.units = (dataset.attrs.get("stated_units", {}) if inherits else {}) | _units("X", array)
 
     if inherits and INPUT_ROW in dataset.coords:
         part.numbers = dataset[INPUT_ROW].compute(scheduler="synchronous").values
@@ -109,7 +133,9 @@ def read_arrays(
         wanted = [stored_as.get(name, name) for name in selectors] or [default]
         found = [_variable(dataset, name, array.name) for name in wanted]
         variables = [variable for variable in found if variable is not None]
-        if len(variables) == len(found) and (selectors or dim in variables[0].dims):
+        if not selectors and variables and (fault := _unfit(variables[0], role, dataset, dim)):
+            part.notes.append(f"{variables[0].name!r} in {source} is not the {role}: it {fault}.")
+        elif len(variables) == len(found) and (selectors or dim in variables[0].dims):
             _add_variables(part, role, variables, dim, named=bool(selectors))
             if role != "id":
                 part.notes += [n for v in variables for n in _absent_chunks(dataset, v.name, None)]
@@ -118,6 +144,20 @@ def read_arrays(
     if in_columns or options.columns or options.drop:
         _choose_columns(part, dataset, options, in_columns)
     return part
+
+
+def _unfit(variable: xr.DataArray, role: str, dataset: xr.Dataset, dim: Any) -> str | None:
+    """Why a variable that merely has a role's name can't take the role unasked."""
+    if role not in ("label", "target") or dim not in variable.dims:
+        return None
+    if role == "target" and variable.dtype.kind not in "biuf":
+        return "holds no numbers"
+    # The columns of an AnnData's obs are annotations, of which many are incomplete.
+    return "has gaps" if GENES in dataset.dims and variable.isnull().any() else None
+
+
+def _units(key: str, variable: xr.DataArray) -> dict[str, str]:
+    return {key: str(variable.attrs["units"])} if variable.attrs.get("units") else {}
 
 
 def identifiers_of(dataset: xr.Dataset) -> pd.Index | None:
@@ -138,10 +178,14 @@ def one_array(dataset: xr.Dataset, source: str, role: str) -> np.ndarray:
 
 
 def _samples(dataset: xr.Dataset, source: str, options: InputOptions) -> xr.DataArray:
+    if "samples" in dataset.encoding:
+        return dataset[dataset.encoding["samples"]]
     names = list(map(str, dataset.data_vars))
     if options.variable:
         names += map(str, (name for name in dataset.coords if name not in dataset.dims))
-        names = [names[find_name(options.variable.rpartition("/")[2], names, source, "variable")]]
+        at_root = dataset.encoding.get("group", "/") == "/"
+        name = options.variable.removeprefix("/") if at_root else basename(options.variable)
+        names = [names[find_name(name, names, source, "variable")]]
     tables = [name for name in names if dataset[name].ndim > 1]
     tables = [name for name in tables if canonical(name) == "x"] or tables
     if len(tables) > 1:
@@ -201,6 +245,7 @@ def _add_variables(
                 f"{role} of {len(part.X):,} rows."
             )
         columns.append(_role_values(variable, role, part.source))
+        part.units |= _units(f"{role} {variable.name}", variable)
         if variable.ndim == 2 and variable.shape[1] > 1:
             names += map(str, variable[variable.dims[1]].values)
         else:
@@ -223,8 +268,6 @@ def _role_values(variable: xr.DataArray, role: str, source: str) -> Any:
             f"The {role} in {source} has shape {values.shape}, not one value for each row."
         )
     values = values.ravel() if values.ndim > 1 else values
-    if values.dtype.kind == "S":
-        values = values.astype(f"U{values.dtype.itemsize}")
     return values.astype(object) if values.dtype.kind in "UT" else values
 
 

@@ -1,18 +1,19 @@
 """What a table's cells mean: numbers in their file's notation, or labels and identifiers."""
 
 import contextlib
+import functools
 import re
-import unicodedata
 from collections.abc import Callable
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riemdask.chunked.words import slips, tidy
 from riemdask.errors import InputError
 from riemdask.storage.options import AFTER, InputOptions, option, undecodable
-from riemdask.storage.readers.choice import canonical
 from riemdask.storage.readers.parts import UNDECODED, as_text
 from riemdask.wording import listed, quoted
 
@@ -99,7 +100,8 @@ class Notation:
         else:
             values = _floats(cells)
         if self._sentinels:
-            values = np.where(np.isin(values, self._sentinels), np.nan, values)
+            stored = cells.to_numpy(False) if pa.types.is_floating(cells.type) else values
+            values = np.where(is_marked(stored, self._sentinels), np.nan, values)
         kinds[np.isnan(values) & (kinds == Cell.NUMBER)] = Cell.MISSING
         kinds[np.isinf(values)] = Cell.UNCLEAR
         return values, kinds
@@ -174,7 +176,18 @@ def sentinels(options: InputOptions) -> list[float]:
     return numbers
 
 
+def is_marked(values: Any, marks: list[Any]) -> Any:
+    """Compared in the values' own precision. They may also have been singles once."""
+    with np.errstate(over="ignore"):
+        # Not whole marks: 99999999 as a single is 100000000, which may be a real value.
+        singles = [np.float32(mark) for mark in marks if mark % 1 or abs(mark) > 2**53]
+        typed = np.array(marks + singles, values.dtype) if values.dtype.kind == "f" else marks
+    return functools.reduce(np.logical_or, (values == mark for mark in typed))
+
+
 def _floats(cells: pa.Array) -> np.ndarray:
+    # Arrow's direct conversion of a decimal can be a unit in the last place off.
+    cells = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
     return pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
@@ -201,8 +214,7 @@ def read_names(
     encoded = cells.combine_chunks().dictionary_encode()
     distinct, codes = encoded.dictionary.cast(pa.string()), encoded.indices.to_numpy()
     if pc.string_is_ascii(distinct).false_count:
-        # macOS may store an accent apart from its letter, which must not make another class.
-        distinct = pa.array([unicodedata.normalize("NFC", cell) for cell in distinct.to_pylist()])
+        distinct = pa.array(map(tidy, distinct.to_pylist()), pa.string())
     if (garbled := pc.index(pc.match_substring(distinct, UNDECODED), True).as_py()) >= 0:
         raise InputError(
             f"The {role} {quoted(distinct[garbled].as_py())} in "
@@ -245,11 +257,4 @@ def _doubts(classes: list[str]) -> list[str]:
             f"The label {listed(vague)} was kept as a class. If it means 'missing', add it to "
             f"{option('missing_values')}."
         )
-    spellings: dict[str, list[str]] = {}
-    for name in dict.fromkeys(classes):
-        spellings.setdefault(canonical(name), []).append(repr(name))
-    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        notes.append(
-            f"Labels that differ only in case or spacing were kept apart: {listed(alike)}."
-        )
-    return notes
+    return notes + slips(classes, "Labels")

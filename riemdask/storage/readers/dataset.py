@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from riemdask.chunked.dates import ranks
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.storage.location import Location
 from riemdask.storage.options import (
@@ -21,16 +22,15 @@ from riemdask.storage.options import (
     RunOptions,
     parse_options,
 )
-from riemdask.storage.readers.arrays import as_table, one_array, read_arrays
+from riemdask.storage.readers.arrays import as_table, one_array, read_arrays, with_text
 from riemdask.storage.readers.binary import IDX_TYPES, open_idx, open_npy, open_npz
 from riemdask.storage.readers.cells import read_names
 from riemdask.storage.readers.delimited import open_text
 from riemdask.storage.readers.matching import match_features
 from riemdask.storage.readers.missing import drop_incomplete, guarded
 from riemdask.storage.readers.netcdf import ENGINES, open_netcdf
-from riemdask.storage.readers.order import ranks
 from riemdask.storage.readers.parquet import open_parquet
-from riemdask.storage.readers.parts import Part, Table, stack
+from riemdask.storage.readers.parts import Part, Table, common_units, stack
 from riemdask.storage.readers.paths import Paths, find_files
 from riemdask.storage.readers.raw_bytes import row_chunks
 from riemdask.storage.readers.sources import (
@@ -46,7 +46,7 @@ from riemdask.storage.readers.workbook import open_workbook
 from riemdask.storage.readers.zarr_nodes import open_zarr
 from riemdask.storage.store_format import read_manifest
 from riemdask.storage.stores import is_store
-from riemdask.wording import counted, listed
+from riemdask.wording import counted, listed, quoted
 
 _NOT_DATA = (".json", ".jsonl", ".pkl", ".pickle", ".toml", ".xml", ".html", ".pdf", ".mat")
 _NPY = b"\x93NUMPY"
@@ -136,6 +136,7 @@ def read_unwatched(files: list[Location], options: InputOptions, words: bool = F
     parts = _read_parts(files, options, words)
     for role in ("label", "target"):
         _attach_files(parts, role, options)
+    parts[0].units = common_units((part.source, part.units) for part in parts)
     match_features(parts, options, scheduler_for(files))
     for part in parts:
         if not part.checked:
@@ -209,7 +210,9 @@ def _read_parts(files: list[Location], options: InputOptions, words: bool) -> li
     for file in files:
         content = open_file(file, options)
         if isinstance(content, xr.Dataset):
-            content = as_table(content, file.name, options) or content
+            content = as_table(content, file.name, options) or with_text(
+                content, file.name, options.encoding
+            )
         opened.append((file.name, content))
     parts: list[Part] = []
     for are_tables, group in itertools.groupby(opened, lambda item: isinstance(item[1], Table)):
@@ -260,6 +263,7 @@ def _read_side_file(
     content = open_file(file, options)
     names = None
     if not isinstance(content, Table):
+        content = with_text(content, file.name, options.encoding)
         values = guarded(one_array(content, file.name, role), role, None, place, options)
     elif role == "target":
         part = read_tables([content], options, {})
@@ -287,11 +291,13 @@ def _join(parts: list[Part], files: list[Location], options: InputOptions) -> xr
     as_stored = first.checked and len(files) == 1 and X.name.startswith("read-X")
     if options.chunk_rows or not as_stored:
         X = X.rechunk(row_chunks(X.shape, options.chunk_rows))
-    notes = [note for part in parts for note in part.notes]
+    notes = [file.note for file in files if file.note] + [n for part in parts for n in part.notes]
     attrs = first.attrs | {
         "sources": [file.url for file in files],
         "dropped_rows": sum(part.attrs.get("dropped_rows", 0) for part in parts),
     }
+    if first.units:
+        attrs["stated_units"] = first.units
     own = {key: attrs[key] for key in ("image_shape", "sparse") if attrs.get(key)}
     variables: dict[str, Any] = {"X": (("sample", "feature"), X, own)}
     coords: dict[Any, Any] = {} if first.features is None else {"feature": first.features}
@@ -315,7 +321,8 @@ def _join(parts: list[Part], files: list[Location], options: InputOptions) -> xr
             notes += _repeated(coords["sample"])
             continue
         if role == AFTER:
-            values = ranks(np.asarray(values), str(attrs.get(f"{role}_name", role)))
+            name = quoted(str(attrs.get(f"{role}_name", role)))
+            values = ranks(np.asarray(values), f"test.after: {name}")
         if values.ndim == 2 and values.shape[1] == 1:
             values = values[:, 0]
         elif values.ndim == 2:
@@ -341,6 +348,8 @@ def _row_numbers(parts: list[Part]) -> np.ndarray:
 
 def _repeated(identifiers: np.ndarray) -> list[str]:
     index = pd.Index(identifiers)
+    if index.dtype == float and abs(index).max() > 2**53:
+        raise InputError("The identifiers have lost digits, as floats. Save them as text.")
     if index.is_unique:
         return []
     repeats = index[index.duplicated()].tolist()

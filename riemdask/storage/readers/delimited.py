@@ -44,7 +44,11 @@ def open_text(file: Location, options: InputOptions) -> Table:
         _require_real_commas(lines, header.last_row, file)
     first_line = int(opening.lines[opening.lines > header.last_row][0])
     batches = partial(_batches, file, options, delimiter, first_line, len(header.names))
-    return Table(file.name, header.names, batches, header.index, delimiter, header.notes)
+    is_empty = not "".join(lines[first_line - 1 :]).strip()
+    notes = [f"{file.name} has no rows of data."] if is_empty else header.notes
+    return Table(
+        file.name, header.names, batches, header.index, delimiter, notes, is_empty=is_empty
+    )
 
 
 class _Rows:

@@ -12,7 +12,7 @@ from riemdask.chunked import Layout
 from riemdask.chunked.blocks import map_blocks, take_rows
 from riemdask.errors import InputError
 from riemdask.storage.options import INCOMPLETE_ROWS, InputOptions
-from riemdask.storage.readers.cells import sentinels
+from riemdask.storage.readers.cells import is_marked, sentinels
 from riemdask.storage.readers.parts import Part
 from riemdask.wording import counted, listed
 
@@ -93,8 +93,7 @@ def _check(
     first_row: int,
 ) -> np.ndarray:
     if marks:
-        comparable = np.array(marks, block.dtype if block.dtype.kind == "f" else float)
-        block = np.where(np.isin(block, comparable), np.nan, block)
+        block = np.where(is_marked(block, marks), np.nan, block)
     bad = np.isinf(block) if allow_nan else ~np.isfinite(block)
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)

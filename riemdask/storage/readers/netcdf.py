@@ -1,11 +1,9 @@
 """NetCDF files of every version, and their groups, on xarray."""
 
 import contextlib
-import posixpath
 import threading
 from collections.abc import Iterator
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -13,14 +11,16 @@ import xarray as xr
 
 from riemdask.errors import InputError
 from riemdask.storage.location import Location
-from riemdask.storage.options import InputOptions, option
+from riemdask.storage.options import InputOptions
 from riemdask.storage.readers.anndata_files import is_anndata, open_anndata, upgraded
+from riemdask.storage.readers.groups import choose_group
 from riemdask.storage.readers.sources import LocalFile, on_this_machine, reading, require_extra
 from riemdask.storage.readers.variables import Contents, lazy_dataset
-from riemdask.wording import named
 
 # By a file's first bytes. SciPy needs no extra, and only netCDF4 reads CDF-5.
 ENGINES = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"CDF\x05": "netcdf4", b"\x89HDF": "h5netcdf"}
+# HDF5's numbers for bzip2, Blosc and Zstandard, which netCDF4 brings with it and h5py doesn't.
+_PLUGINS = (307, 32001, 32015)
 # netCDF4's C library is not safe in threads, and xarray locks only some of its calls.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -31,17 +31,26 @@ def open_netcdf(file: Location, engine: str, options: InputOptions) -> xr.Datase
     if engine == "netcdf4":
         _require_whole(local, file)
     elif engine == "h5netcdf":
-        require_extra("h5py", extra, file)
+        h5py = require_extra("h5py", extra, file)
         with reading(file), _hdf5(local) as root:
-            if {"X", "obs", "var"} <= root.keys() and getattr(
-                root["obs"], "dtype", np.dtype(int)
-            ).names:
+            obs = root["obs"] if {"X", "obs", "var"} <= root.keys() else None
+            if isinstance(obs, h5py.Dataset) and obs.dtype.names:
                 return open_anndata(file, partial(_hdf5, upgraded(local, file)), options)
             if is_anndata(root):
                 return open_anndata(file, partial(_hdf5, local), options)
-            require_extra("h5netcdf", extra, file)
-            group = _group(root, options.variable, file)
-    return lazy_dataset(file, partial(_opened, local, engine, group), netcdf=True)
+            nodes: dict[str, Any] = {}
+            root.visititems(lambda path, node: nodes.update({f"/{path}": node}))
+            arrays = {path: node for path, node in nodes.items() if isinstance(node, h5py.Dataset)}
+            group = choose_group(arrays, options.variable, file)
+            if any(map(_needs_a_plugin, arrays.values())):
+                engine = "netcdf4"
+            require_extra("netCDF4" if engine == "netcdf4" else engine, extra, file)
+    return lazy_dataset(file, partial(_opened, local, engine), group, netcdf=True)
+
+
+def _needs_a_plugin(array: Any) -> bool:
+    storage = array.id.get_create_plist()
+    return any(storage.get_filter(k)[0] in _PLUGINS for k in range(storage.get_nfilters()))
 
 
 @contextlib.contextmanager
@@ -55,40 +64,24 @@ def _hdf5(file: LocalFile) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _opened(file: LocalFile, engine: str, group: str) -> Iterator[Contents]:
-    """A group's variables, with the coordinates that it inherits from those above it."""
-    variables: dict[Any, xr.Variable] = {}
-    with _ONE_AT_A_TIME, file.unchanged(), contextlib.ExitStack() as stack:
-        for path in map(str, [*reversed(PurePosixPath(group).parents), group]):
-            more: Any = {"group": path, "phony_dims": "sort"} if engine == "h5netcdf" else {}
-            raw = xr.open_dataset(file.path, decode_cf=False, engine=engine, **more)
-            variables = {name: v for name, v in variables.items() if v.dims == (name,)}
-            variables |= stack.enter_context(raw).variables
-        yield (
-            {
-                str(name): (v, v.dims, v.attrs, v.encoding.get("chunksizes"))
-                for name, v in variables.items()
-            },
-            raw.attrs,
-        )
+    more: Any = {} if engine == "scipy" else {"group": group}
+    more |= {"phony_dims": "sort"} if engine == "h5netcdf" else {}
+    spelled = partial(_in_utf8, "latin-1" if engine == "scipy" else "utf-8")
+
+    def described(v: xr.Variable) -> tuple[Any, ...]:
+        attrs = {key: _in_utf8("utf-8", value) for key, value in v.attrs.items()}
+        return v, tuple(map(spelled, v.dims)), attrs, v.encoding.get("chunksizes")
+
+    opening = partial(xr.open_dataset, file.path, decode_cf=False, engine=engine, **more)
+    with _ONE_AT_A_TIME, file.unchanged(), opening() as raw:
+        yield {spelled(name): described(v) for name, v in raw.variables.items()}, raw.attrs
 
 
-def _group(root: Any, variable: str | None, file: Location) -> str:
-    """The group that `variable` is in, or else the root or the only one that has any data."""
-    paths: list[str] = []
-    root.visit(lambda path: paths.append(f"/{path}"))
-    arrays = [path for path in paths if getattr(root[path], "ndim", 0) and not root[path].is_scale]
-    if variable:
-        asked = [
-            path for path in arrays if path.lower().endswith(f"/{variable.strip('/').lower()}")
-        ]
-        arrays = asked or arrays
-    groups = set(map(posixpath.dirname, [p for p in arrays if root[p].ndim > 1] or arrays))
-    if len(groups) > 1 and "/" not in groups:
-        raise InputError(
-            f"{file} has data in several groups: {named([path[1:] for path in arrays])}. "
-            f"Choose one of these with {option('variable')}."
-        )
-    return min(groups, default="/")
+def _in_utf8(taken_for: str, text: Any) -> Any:
+    """NetCDF's text is UTF-8. SciPy takes names for Latin-1, and h5netcdf attributes for ASCII."""
+    with contextlib.suppress(UnicodeError, AttributeError):
+        return text.encode(taken_for, "surrogateescape").decode()
+    return text
 
 
 def _require_whole(local: LocalFile, file: Location) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ def open_parquet(file: Location) -> Table:
         parquet = _streamed(stream)
         schema, n_rows = parquet.schema_arrow, parquet.metadata.num_rows
         widths = {f.name: _width(parquet, f) for f in schema if _is_list_of_numbers(f.type)}
+        orders = {f.name: _order(parquet, f) for f in schema if getattr(f.type, "ordered", False)}
     require_feature_count(max(widths.values(), default=0), file.name)
     partition = {k: v for k, v in _partition(file).items() if k not in schema.names}
     levels = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -58,17 +60,21 @@ def open_parquet(file: Location) -> Table:
 
     index = len(names) - 1 if levels else None
     joined = [_level(level, empty, 0)[0] for level in levels if len(levels) > 1]
-    return Table(file.partition + file.name, names, batches, index, levels=[*filter(None, joined)])
+    joined = [*filter(None, joined)]
+    source = file.partition + file.name
+    return Table(source, names, batches, index, levels=joined, orders=orders, is_empty=not n_rows)
 
 
 def _streamed(stream: Any) -> pq.ParquetFile:
     """pyarrow.dataset's own scanner would hold a whole row group, which may be the whole file."""
-    return pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**16)
+    # Spark's timestamps would wrap round in nanoseconds, past 2262.
+    checks = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
+    return pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**16, **checks)
 
 
 def _partition(file: Location) -> dict[str, str | None]:
     """As text, so that 007 keeps its zeros."""
-    keys = [folder.partition("=")[0] for folder in file.partition.split("/")[:-1]]
+    keys = [unquote(folder.partition("=")[0]) for folder in file.partition.split("/")[:-1]]
     hive = pyarrow.dataset.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
     values = pyarrow.dataset.get_partition_keys(hive.parse(f"{file.partition}{file.name}"))
     return {key: values.get(key) for key in keys}
@@ -107,6 +113,11 @@ def _width(parquet: pq.ParquetFile, field: pa.Field) -> int:
     batches = parquet.iter_batches(1024, columns=[field.name], use_threads=False)
     lengths = {n for b in batches for n in pc.list_value_length(b[0]).drop_null().unique().tolist()}
     return lengths.pop() if len(lengths) == 1 else 0
+
+
+def _order(parquet: pq.ParquetFile, field: pa.Field) -> list[str]:
+    batches = parquet.iter_batches(2**20, columns=[field.name], use_threads=False)
+    return [*dict.fromkeys(word for b in batches for word in as_text(b[0].dictionary).to_pylist())]
 
 
 def _entries(name: str, column: Any, width: int) -> Iterator[tuple[str, pa.Array]]:

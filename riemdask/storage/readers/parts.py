@@ -1,7 +1,7 @@
 """What the formats hand on: a file's cells as a `Table`, and chosen columns as a `Part`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riemdask.chunked import Layout
+from riemdask.chunked.dates import in_one_calendar
 from riemdask.errors import InputError
 from riemdask.storage.options import option
 
 MAX_FEATURES = 100_000
 _BATCH_CELLS = 1_000_000
+_NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 # What decoding leaves in place of a byte that isn't text in the stated encoding.
 UNDECODED = "\ufffd"
 
@@ -63,6 +65,8 @@ class Table:
         The column that the file itself marks as the rows' labels.
     levels : list of str
         The columns that those labels were joined from, which are no features either.
+    units, orders : dict
+        The unit of each column that states one, and the categories of each that ranks them.
     """
 
     source: str
@@ -72,6 +76,9 @@ class Table:
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)
     levels: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    orders: dict[str, list[str]] = field(default_factory=dict)
+    is_empty: bool = False
 
 
 @dataclass
@@ -96,6 +103,8 @@ class Part:
         Where the features lie, if the samples are fields.
     dim : str or None
         The dimension of an array that its samples lay along.
+    units : dict
+        Those that the file states: of "X", of its columns, or of a role's variable.
     """
 
     source: str
@@ -110,6 +119,7 @@ class Part:
     grid: Layout | None = None
     dim: Any = None
     numbers: np.ndarray | None = None
+    units: dict[str, str] = field(default_factory=dict)
 
     @property
     def layout(self) -> Layout:
@@ -129,12 +139,28 @@ def require_feature_count(count: int, source: str) -> None:
 
 def stack(arrays: list[Any], what: str) -> Any:
     """The rows of several files as one array, lazy if any of them is."""
-    if len({(array.dtype.kind in "biuf", array.shape[1:]) for array in arrays}) > 1:
-        raise InputError(f"The files' {what}s differ in kind: text and numbers, or their count.")
     if len(arrays) == 1:
         return arrays[0]
+    arrays = in_one_calendar(arrays, f"The files' {what}s")
+    kinds = {("f" if a.dtype.kind in "biu" else a.dtype.kind, a.shape[1:]) for a in arrays}
+    if len(kinds) > 1:
+        raise InputError(f"The files' {what}s differ in kind (text, numbers, dates) or in count.")
     lazy = any(isinstance(array, da.Array) for array in arrays)
     return da.concatenate(arrays) if lazy else np.concatenate(arrays)
+
+
+def common_units(stated: Iterable[tuple[str, dict[str, str]]]) -> dict[str, str]:
+    """The units that several sources state, if they agree: nothing is converted."""
+    first: dict[str, tuple[str, str]] = {}
+    for source, units in stated:
+        for name, unit in units.items():
+            owner, usual = first.setdefault(name, (source, unit))
+            if unit != usual:
+                raise InputError(
+                    f"{source} differs from {owner}: its {name} is in {unit!r}, not {usual!r}. "
+                    "Convert one of them."
+                )
+    return {name: unit for name, (_, unit) in first.items()}
 
 
 def batch_rows(names: list[Any]) -> int:
@@ -149,6 +175,9 @@ def as_text(column: pa.Array) -> pa.Array:
         # A spreadsheet holds 123456789012 as a float, which would be spelled 1.23456789012e+11.
         with contextlib.suppress(pa.ArrowInvalid):
             column = column.cast(pa.int64())
+    elif pa.types.is_decimal(kind):
+        digits = pc.replace_substring_regex(column.cast(pa.string()), r"^0E.*", "0")
+        column = pc.replace_substring_regex(digits, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     elif isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind):
         # UUIDs, records, and pandas' periods and intervals.
         ours = getattr(kind, "extension_name", "").startswith("pandas")
@@ -162,10 +191,8 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def _number_or_text(column: pa.Array) -> pa.Array:
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+    if any(test(kind) for test in _NUMBERS):
         return column
     if pa.types.is_duration(kind):
         return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    if pa.types.is_decimal(kind):
-        return column.cast(pa.string()).cast(pa.float64())
     return as_text(column)

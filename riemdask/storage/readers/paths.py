@@ -3,13 +3,18 @@
 import contextlib
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from riemdask.errors import InputError
 from riemdask.storage.location import Location, Where
+from riemdask.storage.readers.sources import is_parquet
+from riemdask.wording import named
 
 Paths = Where | Sequence[Where]
 
+# Writers put the codec before the suffix or after it.
+_PART = re.compile(r"\.(parquet|parq|pqt?)(\.(gz|gzip|snappy|zstd?|br|brotli|lz4|bz2|xz))?$", re.I)
 _MANAGED_TABLES = {
     "Delta Lake": "_delta_log",
     "Apache Iceberg": "metadata/*.metadata.json*",
@@ -33,7 +38,7 @@ def find_files(paths: Paths) -> list[Location]:
                 found.append(match)
             else:
                 _refuse_managed_table(match)
-                found += _parquet_files(match, "") or [match]
+                found += _dataset(match) or [match]
     if not found:
         raise InputError("No input file was given.")
     if len(set(found)) < len(found):
@@ -42,17 +47,32 @@ def find_files(paths: Paths) -> list[Location]:
     return found
 
 
-def _parquet_files(folder: Location, partition: str) -> list[Location]:
-    """With those in folders called KEY=VALUE, where Hive gives its files no suffix."""
-    found: list[Location] = []
-    for child in _matching(folder, "[!_]*" if partition else "*"):
+def _dataset(folder: Location) -> list[Location]:
+    """A folder's Parquet files. The first of them names whatever else lies there."""
+    entries = list(_entries(folder, ""))
+    parts = list(filter(_is_part, entries))
+    others = set(entries) - set(parts)
+    # Writers keep their own records under a leading underscore.
+    others = {each for each in others if not each.name.startswith("_") or _PART.search(each.name)}
+    if parts and others:
+        left_out = named(sorted(entry.partition + entry.name for entry in others), 5)
+        note = f"Left out of {folder.name}, as no Parquet file or KEY=VALUE folder: {left_out}."
+        parts[0] = replace(parts[0], note=note)
+    return parts
+
+
+def _is_part(entry: Location) -> bool:
+    # Hive and Athena give their files no suffix.
+    bare = "." not in entry.name and entry.is_file() and (entry.partition or is_parquet(entry))
+    return bool(bare or _PART.search(entry.name)) and not entry.name.startswith("_")
+
+
+def _entries(folder: Location, partition: str) -> Iterator[Location]:
+    for child in _matching(folder, "*"):
         if "=" in child.name and not child.is_file():
-            found += _parquet_files(child, f"{partition}{child.name}/")
-        elif child.name.endswith((".parquet", ".parq", ".pq")) or (
-            partition and "." not in child.name
-        ):
-            found.append(Location(child.url, partition))
-    return found
+            yield from _entries(child, f"{partition}{child.name}/")
+        else:
+            yield Location(child.url, partition)
 
 
 def _refuse_managed_table(folder: Location) -> None:

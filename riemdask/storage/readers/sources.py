@@ -36,6 +36,10 @@ def is_plain(file: Location) -> bool:
     return file.is_local and fsspec.utils.infer_compression(file.name) is None
 
 
+def is_parquet(file: Location) -> bool:
+    return file.fs.cat_file(file.path, 0, 4).startswith(b"PAR1")
+
+
 @contextlib.contextmanager
 def opened(file: Location) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked if its name ends in .gz, .bz2, .xz or .zip."""
@@ -43,6 +47,9 @@ def opened(file: Location) -> Iterator[IO[bytes]]:
     place = Location(held.copy.path) if held and held.copy else file
     with reading(file), place.fs.open(place.path, "rb") as raw:
         compression = fsspec.utils.infer_compression(file.name)
+        # In t.parquet.gz, the suffix mostly names the codec of the pages.
+        if compression and is_parquet(place):
+            compression = None
         if compression == "zip" and len(zipfile.ZipFile(raw).namelist()) != 1:
             raise InputError(f"{file} must hold exactly one file. Unpack it first.")
         with compr[compression](raw, mode="r") as stream:

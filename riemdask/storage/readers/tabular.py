@@ -1,19 +1,27 @@
 """Tables as numbers: one streamed pass over all the files, with every cell accounted for."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from riemdask.chunked.blocks import take_columns
-from riemdask.chunked.containers import by_frequency
 from riemdask.errors import InputError
 from riemdask.storage.options import INCOMPLETE_ROWS, InputOptions, option, undecodable
 from riemdask.storage.readers.cells import MISSING_WORDS, Cell, Notation, read_names
 from riemdask.storage.readers.choice import Choice, canonical, choose, looks_like_identifier
-from riemdask.storage.readers.parts import UNDECODED, Part, Table, as_text, require_feature_count
+from riemdask.storage.readers.parts import (
+    UNDECODED,
+    Part,
+    Table,
+    as_text,
+    common_units,
+    require_feature_count,
+)
 from riemdask.storage.readers.raw_bytes import RawArray, Spool
 from riemdask.storage.readers.tally import Tally, data_rows
 from riemdask.wording import counted, listed, quoted
@@ -24,8 +32,10 @@ def read_tables(
 ) -> Part:
     """Columns are matched across files by name. Which hold numbers is judged over all rows.
 
-    With `words`, columns of text are kept too, as codes that `attrs["words"]` explains.
+    With `words`, columns of text hold zeros, and `attrs["words"]` has their cells by position.
     """
+    notes = [note for table in tables for note in table.notes]
+    tables = [table for table in tables if not table.is_empty] or tables
     source = listed((table.source for table in tables), 3)
     names, positions = _match_columns(tables)
     choice = choose(names, source, options, roles)
@@ -68,29 +78,22 @@ def read_tables(
     _require_everywhere([parsed[k] for k in kept], names, tables, positions)
     _raise_first(tally, kept + outputs, options.missing == "error")
     left_out = {parsed[k]: k for k in sorted(set(range(len(candidates))) - {*kept, *texts})}
-    notes = [note for table in tables for note in table.notes] + _left_out(left_out, names, tally)
+    notes += _left_out(left_out, names, tally)
     if not kept and not texts:
         raise InputError(_no_numbers(source, notes, tables, options))
-    features = _feature_names(
-        [parsed[k] for k in sorted(kept + texts)], names, choice, source, options
-    )
+    used = sorted(kept + texts)
+    features = _feature_names([parsed[k] for k in used], names, choice, source, options)
     everything = spool.as_array(RawArray(np.dtype(float), (tally.n_rows, len(parsed))))
-    part = Part(
-        source, take_columns(everything, kept or texts), features, _placer(rows), checked=True
-    )
+    part = Part(source, take_columns(everything, used), features, _placer(rows), checked=True)
     part.notes = notes + _doubtful_features(features, options)
     part.attrs["text_columns"] = [names[at] for at, k in left_out.items() if tally.words.get(k)]
+    measured = {names[parsed[k]] for k in kept + outputs}
+    stated = ((t.source, {n: u for n, u in t.units.items() if n in measured}) for t in tables)
+    part.units = common_units(stated)
     if texts:
-        coded = _words(tables, positions, [parsed[k] for k in texts], options)
-        codes = da.from_array(
-            np.column_stack([found[0] for found in coded]), (everything.chunks[0], -1), False
-        )
-        both = da.concatenate([everything, codes.astype(float)], axis=1).rechunk({1: -1})
-        places = {k: k for k in kept} | {k: len(parsed) + at for at, k in enumerate(texts)}
-        part.X = take_columns(both, [places[k] for k in sorted(places)])
-        part.attrs["words"] = {
-            sorted(places).index(k): found[1:] for k, found in zip(texts, coded, strict=True)
-        }
+        cells = _words(tables, positions, {parsed[k]: names[parsed[k]] for k in texts}, options)
+        part.X = da.where(np.isin(used, texts), 0.0, part.X)
+        part.attrs["words"] = dict(zip(map(used.index, texts), cells, strict=True))
     if targets:
         part.roles["target"] = take_columns(everything, outputs)
         part.attrs["target_names"] = _spelled(targets, names, source, options)
@@ -100,20 +103,25 @@ def read_tables(
 
 
 def _words(
-    tables: list[Table], positions: list[dict[int, int]], columns: list[int], options: InputOptions
-) -> list[tuple[np.ndarray, list[str], int]]:
-    """Columns of text, from a second pass, as `by_frequency` codes them."""
-    pieces: dict[int, list[pa.Array]] = {at: [] for at in columns}
+    tables: list[Table],
+    positions: list[dict[int, int]],
+    names: dict[int, str],
+    options: InputOptions,
+) -> Iterator[pd.Categorical]:
+    """Columns of text, from a second pass."""
+    pieces: dict[int, list[pa.Array]] = {at: [] for at in names}
+    # "None" is a treatment more often than a gap.
+    gaps = pa.array([*(set(MISSING_WORDS) - {"None"}), *options.missing_values])
     for table, own in zip(tables, positions, strict=True):
         for batch in data_rows(table, options):
             for at, found in pieces.items():
-                found.append(
-                    as_text(batch.columns[own[at]]) if at in own else pa.repeat("", len(batch.rows))
-                )
-    # "None" is a treatment more often than a gap.
-    gaps = {*MISSING_WORDS, *options.missing_values} - ({"None"} - set(options.missing_values))
-    cells = (pa.chunked_array(found).to_pandas().str.normalize("NFC") for found in pieces.values())
-    return [by_frequency(column.mask(column.isin(gaps))) for column in cells]
+                text = pa.repeat("", len(batch.rows))
+                text = as_text(batch.columns[own[at]]) if at in own else text
+                found.append(pc.if_else(pc.is_in(text, gaps), None, text))
+    for at, found in pieces.items():
+        orders = [table.orders.get(names[at]) for table in tables]
+        order = orders[0] if orders.count(orders[0]) == len(orders) else None
+        yield pd.Categorical(pa.chunked_array(found).to_pandas(), order, ordered=bool(order))
 
 
 def _match_columns(tables: list[Table]) -> tuple[list[str], list[dict[int, int]]]:

@@ -7,29 +7,57 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from pathlib import PurePosixPath
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from riemdask.chunked import default_chunk_rows
 from riemdask.errors import InputError, StoreError
 from riemdask.storage.lazy import lazy_array
 from riemdask.storage.location import Location
+from riemdask.storage.readers.cells import is_marked
 from riemdask.storage.readers.sources import reading, require_extra
 
 _TASK_BYTES = 65 * 2**20
 # What NetCDF leaves in a float that was never written.
 _UNWRITTEN = 9.969209968386869e36
 
-# Each undecoded array with its dimensions, attributes and chunk shape; and the file's attributes.
+# Each undecoded array with its dimensions, attributes and chunk shape; and the group's attributes.
 Contents = tuple[dict[str, tuple[Any, ...]], dict[str, Any]]
-Opener = Callable[[], contextlib.AbstractContextManager[Contents]]
+Opener = Callable[[str], contextlib.AbstractContextManager[Contents]]
 
 
-def lazy_dataset(source: Location, opener: Opener, netcdf: bool = False) -> xr.Dataset:
-    """The variables that `opener` gives, with NaN for whatever CF calls missing."""
+def lazy_dataset(source: Location, opener: Opener, group: str, netcdf: bool) -> xr.Dataset:
+    """A group's variables and inherited coordinates, with NaN for whatever CF calls missing."""
+    raw: dict[Any, xr.Variable] = {}
+    for path in map(str, [*reversed(PurePosixPath(group).parents), group]):
+        own, attrs = _undecoded(source, partial(opener, path))
+        sizes = {dim: size for variable in own.values() for dim, size in variable.sizes.items()}
+        indexes = {name: variable for name, variable in raw.items() if variable.dims == (name,)}
+        raw = {name: v for name, v in indexes.items() if sizes.get(name, v.size) == v.size} | own
+    try:
+        # xarray warns of what needs no remedy, such as bounds that are named but were left out.
+        with warnings.catch_warnings(action="ignore"):
+            dataset = xr.Dataset(raw, attrs=attrs)
+            dataset = xr.decode_cf(
+                dataset, mask_and_scale=False, decode_times=False, decode_coords="all"
+            )
+            for name, variable in dict(dataset.variables).items():
+                if variable.dtype.kind in "iuf":
+                    dataset[name] = _unpacked(variable, name in dataset.data_vars, netcdf)
+            dataset.encoding["group"] = group
+            return _with_dates(dataset, source)
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The variables of {source} can't be decoded: {error}") from None
+
+
+def _undecoded(source: Location, opener: Any) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
     with reading(source, ValueError, KeyError, IndexError, TypeError), opener() as contents:
         arrays, attrs = contents
     raw = {}
@@ -40,59 +68,82 @@ def lazy_dataset(source: Location, opener: Opener, netcdf: bool = False) -> xr.D
             chunks = _task_chunks(array.shape, chunk_shape or array.shape[1:], array.dtype)
             dtype = object if array.dtype.kind == "T" else array.dtype.newbyteorder("=")
             read = partial(_read, source, opener, name, dtype)
-            eager = dims == (name,)
+            eager = dims[0] == name
             values = read((...,)) if eager else lazy_array(read, chunks, dtype, f"read-{name}")
             raw[name] = xr.Variable(dims, values, array_attrs)
-    try:
-        # xarray warns of what needs no remedy, such as bounds that are named but were left out.
-        with warnings.catch_warnings(action="ignore"):
-            dataset = xr.Dataset(raw, attrs=attrs)
-            dataset = xr.decode_cf(dataset, decode_times=False, decode_coords="all")
-            for key in dataset.data_vars.keys() & raw.keys():
-                dataset[key] = _valid(raw[str(key)], dataset.variables[key], netcdf)
-            return _with_dates(dataset, source)
-    except InputError:
-        raise
-    except (ValueError, TypeError) as error:
-        raise InputError(f"The variables of {source} can't be decoded: {error}") from None
+    return raw, attrs
 
 
-def _valid(raw: xr.Variable, decoded: xr.Variable, netcdf: bool) -> xr.Variable:
-    """xarray applies neither NetCDF's default fill value nor a valid range."""
-    attrs, kind = raw.attrs, raw.dtype.kind
-    faults: list[Any] = []
-    if kind not in "iuf":
-        return decoded
+def _unpacked(stored: xr.Variable, is_data: bool, netcdf: bool) -> xr.Variable:
+    """Gaps are found among the stored numbers: xarray converts them first, and ignores ranges."""
+    attrs = dict(stored.attrs)
     packed = "scale_factor" in attrs or "add_offset" in attrs
-    by_the_rules = packed or "units" in attrs or (netcdf and "phony_dim" not in str(raw.dims))
-    if kind == "f" and raw.dtype.itemsize > 2:
-        faults.append(raw == _UNWRITTEN)
-    elif kind != "f" and by_the_rules and raw.dtype.itemsize > 1 and "_FillValue" not in attrs:
-        limits, long = np.iinfo(raw.dtype), raw.dtype.itemsize == 8
-        faults.append(raw == (limits.min + 1 + long if kind == "i" else limits.max - long))
-    bounds = np.ravel(attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")]))
-    for given, beyond in zip(bounds, (np.less, np.greater), strict=False):
-        values, bound = raw, np.asarray(given).item()
-        if isinstance(bound, float) and packed and kind != "f":
-            values = decoded  # against CF, but as NCEP's reanalyses do
-        elif isinstance(bound, int) and kind == "i" and attrs.get("_Unsigned") == "true":
-            values, bound = raw.astype(f"u{raw.dtype.itemsize}"), bound % 256**raw.dtype.itemsize
-        if isinstance(bound, int | float):
-            faults.append(beyond(values, bound))
+    filled = "_FillValue" in attrs
+    marks = _numbers(attrs.pop("_FillValue", [])) + _numbers(attrs.pop("missing_value", []))
+    least = _numbers(attrs.get("valid_min", [])) or [-math.inf]
+    most = _numbers(attrs.get("valid_max", [])) or [math.inf]
+    bounds = _numbers(attrs.get("valid_range", [])) or least + most
+    # Against CF, but as NCEP's reanalyses have it.
+    unpacked_range = packed and stored.dtype.kind != "f" and any(map(_is_real, bounds))
+    dtype = _meant_type(stored.dtype, attrs.pop("_Unsigned", ""), bounds, unpacked_range)
+    if dtype != stored.dtype:
+        marks, bounds = (_wrapped(numbers, dtype) for numbers in (marks, bounds))
+    elif dtype.kind == "f" and dtype.itemsize > 2:
+        marks.append(_UNWRITTEN)
+    elif dtype.kind != "f" and dtype.itemsize > 1 and is_data and not filled:
+        limits, long = np.iinfo(dtype), dtype.itemsize == 8
+        if packed or "units" in attrs or (netcdf and "phony_dim" not in str(stored.dims)):
+            marks.append(limits.min + 1 + long if dtype.kind == "i" else limits.max - long)
+    raw = xr.Variable(stored.dims, stored.data.astype(dtype), attrs, stored.encoding)
+    bare = xr.Dataset({"raw": raw})
+    decoded = xr.decode_cf(bare, decode_times=False, decode_timedelta=False).variables["raw"]
+    faults = [raw.copy(data=is_marked(raw.data, marks))] if marks else []
+    for bound, beyond in zip(bounds, (np.less, np.greater), strict=False):
+        if is_data and math.isfinite(bound):
+            faults.append(beyond(decoded if unpacked_range else raw, bound))
     if not faults:
         return decoded
     invalid = reduce(operator.or_, faults)
     # Labels and identifiers stay whole numbers where they can.
-    if kind != "f" and raw.ndim == 1 and not invalid.data.any().compute(scheduler="synchronous"):
+    if dtype.kind != "f" and raw.ndim < 2 and not invalid.any().compute(scheduler="synchronous"):
         return decoded
     return decoded.copy(data=decoded.where(~invalid).data)
+
+
+def _numbers(attribute: Any) -> list[Any]:
+    """By their shortest spelling, so that a mark in single precision also finds its double."""
+    numbers = [pd.to_numeric(str(each), errors="coerce") for each in np.ravel(attribute)]
+    return [np.asarray(number).item() for number in numbers if not np.isnan(number)]
+
+
+def _is_real(number: Any) -> bool:
+    return isinstance(number, float) and math.isfinite(number)
+
+
+def _meant_type(dtype: np.dtype, unsigned: Any, bounds: list[Any], unpacked: bool) -> np.dtype:
+    """Classic NetCDF has only signed integers. An attribute, or a range beyond them, says more."""
+    if dtype.kind == "f":
+        return dtype
+    half = 256**dtype.itemsize // 2
+    by_range = not unpacked and half <= bounds[-1] < 2 * half and not -math.inf < bounds[0] < 0
+    kind = {"true": "u", "false": "i"}.get(str(unsigned).lower(), "u" if by_range else dtype.kind)
+    return np.dtype(f"{kind}{dtype.itemsize}")
+
+
+def _wrapped(numbers: list[Any], dtype: np.dtype) -> list[Any]:
+    """As a byte of −1 is 255 once it is unsigned."""
+    return [np.array(n).astype(dtype).item() if isinstance(n, int) else n for n in numbers]
 
 
 def _with_dates(dataset: xr.Dataset, source: Location) -> xr.Dataset:
     for name, variable in dict(dataset.variables).items():
         if " since " in str(units := variable.attrs.get("units")):
+            # Of lazy times, xarray would choose the type from the first and the last.
+            if variable.chunks and variable.ndim < 2:
+                variable = variable.compute(scheduler="synchronous")
             try:
-                dataset[name] = xr.coders.CFDatetimeCoder().decode(variable, name)
+                dates = xr.coders.CFDatetimeCoder().decode(variable, name)
+                dataset[name] = dates if dates.chunks else dates.load()
             except (ValueError, OverflowError, ImportError):
                 require_extra("cftime", "netcdf", source)
                 note = f"{name} in {source.name} stays as numbers: no calendar dates {units!r}."
@@ -109,9 +160,7 @@ def _task_chunks(shape: tuple[int, ...], stored: tuple[int, ...], dtype: np.dtyp
     return da.core.normalize_chunks((rows, *(shape if fits else stored)[1:]), shape)
 
 
-def _read(
-    source: Location, opener: Opener, name: str, dtype: Any, region: tuple[Any, ...]
-) -> np.ndarray:
+def _read(source: Location, opener: Any, name: str, dtype: Any, region: Any) -> np.ndarray:
     with reading_rows(source, name, region[0]), opener() as (arrays, _):
         return np.asarray(np.asarray(arrays[name][0][region]), dtype)
 

@@ -5,7 +5,9 @@ import contextlib
 import math
 import uuid
 import warnings
+from collections.abc import Iterator
 from functools import lru_cache, partial
+from posixpath import basename, dirname, join
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from riemdask.errors import InputError, StoreError
 from riemdask.storage.location import Location
 from riemdask.storage.options import InputOptions, option
 from riemdask.storage.readers.anndata_files import is_anndata, open_anndata
+from riemdask.storage.readers.groups import choose_group
 from riemdask.storage.readers.paths import natural_order
 from riemdask.storage.readers.sources import reading
 from riemdask.storage.readers.variables import Contents, lazy_dataset
@@ -39,49 +42,49 @@ def open_zarr(store: Location, options: InputOptions) -> xr.Dataset:
     with reading(store, ValueError, KeyError, TypeError):
         root = _node(store)
     if isinstance(root, zarr.Group) and is_anndata(root):
-        dataset = open_anndata(store, partial(_root, store), options)
-        key = dataset.encoding["key"]
-        parts = (
-            [f"{key}/{n}" for n in ("data", "indices")]
-            if dataset.encoding["attrs"]["sparse"]
-            else [key]
-        )
-        parts = [part for part in parts if isinstance(root[part], zarr.Array)]
-        dataset.encoding["notes"] = [n for part in parts for n in _absent(store, options, part, 0)]
+        dataset = open_anndata(store, lambda: contextlib.nullcontext(_node(store)), options)
+        node = root[dataset.encoding["samples"]]
+        parts = [node] if isinstance(node, zarr.Array) else node.array_values()
+        paths = sorted(part.path for part in parts if part.basename != "indptr")
+        dataset.encoding["notes"] = [n for at in paths for n in _absent(store, options, "", at, 0)]
         return dataset
-    dataset = lazy_dataset(store, partial(_opened, store, options.variable, uuid.uuid4().hex))
-    dataset.encoding["absent_chunks"] = partial(_absent, store, options)
+    which = store, options.variable, uuid.uuid4().hex
+    with reading(store, ValueError, KeyError, TypeError):
+        group = choose_group(_arrays(*which)[0], options.variable, store)
+    dataset = lazy_dataset(store, partial(_opened, which), group, netcdf=False)
+    dataset.encoding["absent_chunks"] = partial(_absent, store, options, group)
     return dataset
 
 
-def _root(store: Location) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext(_node(store))
-
-
-def _opened(*which: Any) -> contextlib.AbstractContextManager[Contents]:
-    return contextlib.nullcontext(_contents(*which))
+@contextlib.contextmanager
+def _opened(which: tuple[Any, ...], group: str) -> Iterator[Contents]:
+    arrays, attrs = _arrays(*which)
+    own = {basename(path): array for path, array in arrays.items() if dirname(path) == group}
+    yield {name: _described(name, array) for name, array in own.items()}, attrs
 
 
 @lru_cache(maxsize=4)
-def _contents(store: Location, variable: str | None, opening: str) -> Contents:
+def _arrays(store: Location, variable: str | None, opening: str) -> tuple[Any, Any]:
     """Each process opens the store itself, with its own credentials, once for each `opening`."""
     node = _node(store)
     if isinstance(node, zarr.Array):
-        return {"X": _described("X", node)}, {}
+        return {"/X": node}, {}
     if not store.is_http:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            names = list(node.array_keys())
+            members = dict(node.members(max_depth=None))
     elif (listed := _node(store, consolidated=None)).metadata.consolidated_metadata:
-        names = list(listed.array_keys())
-    elif variable and variable in node:
-        names = [variable, *(n for n in _described(variable, node[variable])[1] if n in node)]
+        members = {path: node[path] for path, _ in listed.members(max_depth=None)}
+    elif variable and (path := variable.removeprefix("/")) in node:
+        beside = [join(dirname(path), dim) for dim in _described(path, node[path])[1]]
+        members = {name: node[name] for name in (path, *beside) if name in node}
     else:
         raise InputError(
             f"A web server can't list the arrays of {store}. Name one with {option('variable')}, "
             "or consolidate the store's metadata."
         )
     # zarr lists a group's arrays in whatever order their metadata arrive.
-    return {n: _described(n, node[n]) for n in sorted(names, key=natural_order)}, dict(node.attrs)
+    paths = sorted((p for p in members if isinstance(members[p], zarr.Array)), key=natural_order)
+    return {f"/{path}": members[path] for path in paths}, dict(node.attrs)
 
 
 def _node(store: Location, consolidated: bool | None = False) -> Any:
@@ -99,24 +102,27 @@ def _described(name: str, array: Any) -> tuple[Any, ...]:
     """As in `Contents`. xarray keeps the dimensions and the fill value apart in each format."""
     attrs = dict(array.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
+    packed = "scale_factor" in attrs or "add_offset" in attrs
     if isinstance(fill := attrs.get("_FillValue"), str) and array.dtype.kind == "f":
         with contextlib.suppress(ValueError):
             attrs["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8").item()
-    elif dims and array.metadata.zarr_format == 2 and array.fill_value:
-        # Not zarr's default of 0, which would turn real zeros into NaN.
+    elif dims and array.metadata.zarr_format == 2 and (array.fill_value or packed):
+        # zarr's default of 0 would turn real zeros into NaN. Whoever packs values chooses a fill.
         attrs["_FillValue"] = array.fill_value
     if not (dims and all(dims)):
         dims = [f"{size} rows" if not k else f"{name} {k}" for k, size in enumerate(array.shape)]
     return array, tuple(dims), attrs, array.chunks
 
 
-def _absent(store: Location, options: InputOptions, name: str, axis: int | None) -> list[str]:
+def _absent(store: Location, options: InputOptions, group: str, name: str, axis: Any) -> list[str]:
     """Notes on chunks of `name` that aren't stored; an error if they are whole rows along `axis`.
 
     zarr omits a chunk that holds only the fill value, and a killed writer leaves the same gap.
     """
-    node = _node(store)
-    array, folder = (node, store) if isinstance(node, zarr.Array) else (node[name], store / name)
+    node, path = _node(store), join(group, name).lstrip("/")
+    if isinstance(node, zarr.Group) and path not in node:  # a coordinate that is inherited
+        return _absent(store, options, dirname(group), name, axis) if group != "/" else []
+    array, folder = (node, store) if isinstance(node, zarr.Array) else (node[path], store / path)
     within = np.floor_divide(array.shards or array.chunks, array.chunks)
     counts = -np.floor_divide(np.negative(array.shape), array.chunks)
     stored = np.zeros(-(-counts // within) * within, bool)

@@ -1,3 +1,5 @@
+import decimal
+import gzip
 import uuid
 
 import numpy as np
@@ -134,3 +136,76 @@ def test_a_table_with_a_log_is_refused_by_name(tmp_path, marker, name, path):
     (tmp_path / marker).touch()
     with pytest.raises(InputError, match=name):
         open_dataset(tmp_path / path)
+
+
+@pytest.mark.parametrize("scale", [0, 10])
+def test_decimals_keep_their_digits_as_keys_and_their_value_as_features(tmp_path, scale):
+    keys = [0, 10**17 + 1, 10**17 + 10]
+    prices = list(map(decimal.Decimal, ["1.234", "0.100", "-999.900"]))
+    table = pa.table({"key": pa.array(keys, pa.decimal128(38, scale)), "price": prices})
+    pq.write_table(table, file := tmp_path / "t.parquet")
+    found = open_dataset(file, id="key", label="key", missing_values=-999.9, missing="keep")
+    assert found["sample"].values.tolist() == found["label"].values.tolist() == keys
+    assert_array_equal(found["X"][:, 0], [1.234, 0.1, np.nan])
+    assert open_dataset(file, id="price")["sample"].values.tolist() == ["1.234", "0.1", "-999.9"]
+
+
+def test_spark_s_timestamps_go_past_2262(tmp_path):
+    table = pa.table({"a": [1.0], "end": np.array(["9999-12-31"], "M8[us]")})
+    pq.write_table(table, tmp_path / "t", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert open_dataset(tmp_path / "t", id="end")["sample"].item().startswith("9999-12-31")
+
+
+def test_every_part_is_read_and_whatever_else_is_named(tmp_path):
+    names = ["a.parquet.gzip", "b.PARQUET", "c.snappy.parquet", "d.parquet.gz", "e_00012"]
+    others = ["_f.parquet", "a.parquet.bak", "old/g.parquet"]
+    (tmp_path / "old").mkdir()
+    for at, name in enumerate([*names, *others, "_metadata"]):
+        pq.write_table(pa.table({"v": [float(at)]}), tmp_path / name)
+    (tmp_path / "README").write_text("rows")
+    found = open_dataset(tmp_path)
+    assert found["X"].values.ravel().tolist() == [0, 1, 2, 3, 4]
+    assert found.attrs["notes"][0].endswith(": 'README', '_f.parquet', 'a.parquet.bak', 'old'.")
+
+
+def test_gz_may_name_the_pages_codec_or_the_file_s(tmp_path):
+    frame().to_parquet(tmp_path / "pages.parquet.gz", compression="gzip")
+    (tmp_path / "whole.parquet.gz").write_bytes(gzip.compress(frame().to_parquet()))
+    assert_array_equal(open_dataset(tmp_path / "*.gz")["X"], np.r_[X, X])
+
+
+@pytest.mark.parametrize("column", ["a", "lists"])
+def test_a_changed_page_fails_its_checksum(tmp_path, column):
+    table = pa.table({"a": X[:, 0], "lists": X[:, 1:].tolist()})
+    pq.write_table(
+        table, file := tmp_path / "t.parquet", compression="none", write_page_checksum=True
+    )
+    assert_array_equal(open_dataset(file)["X"], X)
+    value = X[2, table.column_names.index(column)]
+    file.write_bytes(file.read_bytes().replace(value.tobytes(), (2 * value).tobytes()))
+    with pytest.raises(InputError, match=r"t\.parquet can't be read.*checksum"):
+        open_dataset(file)
+
+
+@pytest.mark.parametrize("key", ["cell type", "größe", "a=b/c%20"])
+def test_partition_keys_are_spelled_as_in_the_table(tmp_path, key):
+    pq.write_to_dataset(pa.table({key: ["B 1", "T"], "v": [1, 2]}), tmp_path, partition_cols=[key])
+    assert open_dataset(tmp_path, label=key)["label"].values.tolist() == ["B 1", "T"]
+
+
+@pytest.mark.parametrize("empty", [0, 1, 2])
+def test_an_empty_part_adds_nothing_whatever_its_types(tmp_path, empty):
+    table = frame().assign(e=X.tolist(), kind=[*"abab"]).set_axis([*"wxyz"])
+    parts = [table[:1], table[1:]]
+    parts.insert(empty, table[:0])
+    for at, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"{at}.parquet")
+        part.drop(columns="e").to_csv(tmp_path / f"{at}.csv")
+    found = open_dataset(tmp_path / "*.parquet", label="kind")
+    assert_array_equal(found["X"], np.c_[X, X])
+    assert found["sample"].values.tolist() == [*"wxyz"]
+    found = open_dataset(tmp_path / "*.csv", label="kind")
+    assert_array_equal(found["X"], X)
+    assert f"{empty}.csv has no rows of data." in found.attrs["notes"]
+    with pytest.raises(InputError, match="no rows"):
+        open_dataset(tmp_path / f"{empty}.parquet")

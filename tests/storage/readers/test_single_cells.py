@@ -108,3 +108,26 @@ def test_the_missing_extra_is_named(write, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(MissingExtraError, match=r"pip install 'riemdask\[anndata\]'"):
         open_dataset(path)
+
+
+def annotated(**obs):
+    return anndata.AnnData(np.eye(3), pd.DataFrame(obs, [*"abc"]))
+
+
+@pytest.mark.parametrize("name", ["X", "obs", "var", "target", "label", "sample", "feature"])
+def test_a_column_of_obs_may_have_any_name(write, name):
+    found = open_dataset(write(annotated(**{name: ["T", "B", "T"]})), label=name)
+    assert found["label"].to_series().to_dict() == {"a": "T", "b": "B", "c": "T"}
+    found = open_dataset(write(annotated(**{name: [0.5, 1, 2]})), target=name)
+    assert found["target"].values.tolist() == [0.5, 1, 2]
+    assert_array_equal(found["X"], np.eye(3))
+
+
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_a_column_takes_the_role_of_its_name_only_if_it_is_complete(write, missing):
+    path = write(annotated(label=["T", None, "B"], target=[1, np.nan, 3]))
+    found = open_dataset(path, missing=missing)
+    assert (list(found), found.sizes["sample"]) == (["X"], 3)
+    assert "is not the label: it has gaps" in found.attrs["notes"][0]
+    complete = write(annotated(label=["T", "B", "B"], target=[1, 2, 3]))
+    assert list(open_dataset(complete)) == ["X", "label", "target"]
