@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from riemdask._version import __version__
-from riemdask.errors import ClusterError as ClusterError  # not listed: only commands raise it
 from riemdask.errors import InputError, RiemdaskWarning, SolverError, StoreError
 
 if TYPE_CHECKING:

@@ -38,9 +38,8 @@ class Metric(Space):
     search : {"detours", "thorough", "chord"}
         How hard to look for a shorter geodesic than the one next to the straight line.
         No search proves a global minimum.
-    on_failure : {"raise", "flag", "nan"}
-        Whether a row that misses `tol` raises `SolverError` or gives NaN; the last two
-        are the same.
+    on_failure : {"raise", "flag"}
+        Whether a row that misses `tol` raises `SolverError` or gives NaN.
     sample_dim : str, optional
         The dimension of an xarray input that holds the samples; by default the first.
     """
@@ -232,7 +231,7 @@ class Metric(Space):
 
 
 def _policy(on_failure: str) -> str:
-    require_choice("on_failure", on_failure, "raise", "flag", "nan")
+    require_choice("on_failure", on_failure, "raise", "flag")
     return on_failure
 
 

@@ -28,7 +28,10 @@ def require_metric_size(
     if n_features > MOST_FEATURES:
         cause = f"{n_features:,} features, and the limit is {MOST_FEATURES:,}"
     elif n_centers > MOST_CENTERS:
-        cause = f"{n_centers:,} {centers}, and the limit is {MOST_CENTERS:,}"
+        raise InputError(
+            f"The metric has {n_centers:,} {centers}, and the limit is {MOST_CENTERS:,}: every "
+            "step of a geodesic weighs them all."
+        )
     elif tensor_bytes > MOST_TENSOR_BYTES:
         cause = f"tensors larger than the limit of {MOST_TENSOR_BYTES / 2**30:.0f} GiB"
     else:

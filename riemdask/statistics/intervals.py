@@ -30,7 +30,9 @@ from riemdask.statistics.series import stretch_length, stretches
 from riemdask.statistics.tangent_space import TangentSpace
 from riemdask.statistics.unseen import seen_by, warn_of_seen
 
-MOST_FEATURES, MOST_RESAMPLES = 512, 100_000
+MOST_FEATURES = 512
+MOST_COEFFICIENTS = 65_536
+MOST_RESAMPLES = 100_000
 _FEWEST_ROWS, _FEWEST_STRETCHES = 10, 5
 _OFF_CENTER = 0.01
 
@@ -107,8 +109,8 @@ def bootstrap(
         )
         influence = partial(with_the_mean, influence, at_mean.frame, through_mean)
     random = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    sums = UnitSums.of(logs, targets, influence, units)
     names = np.repeat([e.name for e in estimates], [e.layout.size for e in estimates])
+    sums = UnitSums.of(logs, targets, influence, units, len(names))
     below, above = sums.margins(level, n_resamples, random, names == "explained_variance")
     attrs = {"level": level, "n_resamples": n_resamples, "n_learned_from": int(seen.sum())}
     result, at = xr.Dataset(attrs=attrs | {"n_units": int(units.max()) + 1}), 0
@@ -139,6 +141,11 @@ def _checked(fitted: Any, X: Any, y: Any, level: float, count: int) -> tuple[Sam
     if not (is_number(level) and 0 < level < 1):
         raise InputError(f"level must lie between 0 and 1, such as 0.95; not {level!r}.")
     require_count("n_resamples", count, least=int(2 / (1 - level)), most=MOST_RESAMPLES)
+    if isinstance(fitted, TangentRegressor) and fitted.coef_.size > MOST_COEFFICIENTS:
+        raise InputError(
+            f"Intervals take at most {MOST_COEFFICIENTS:,} coefficients, and this regression has "
+            f"{fitted.coef_.size:,}. Fit it to fewer targets at a time."
+        )
     samples = fitted._fitted_samples(X)
     if samples.n_samples < _FEWEST_ROWS or samples.n_features > MOST_FEATURES:
         raise InputError(

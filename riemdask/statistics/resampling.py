@@ -11,6 +11,7 @@ from riemdask.statistics.passes import Chunk, Logs, sum_over_chunks
 
 # More units than this are dealt into as many lots, whose sums are as good as normal.
 _MOST_LOTS = 1024
+_MOST_SUMS = 2**24
 _VALUES_AT_ONCE = 2**22
 
 
@@ -22,9 +23,12 @@ class UnitSums:
     totals: np.ndarray
 
     @classmethod
-    def of(cls, logs: Logs, targets: list[Any], influence: Any, units: np.ndarray) -> "UnitSums":
-        lots = logs.samples.align(units % _MOST_LOTS, "units")
-        task = partial(_lot_sums, influence, min(units.max() + 1, _MOST_LOTS))
+    def of(
+        cls, logs: Logs, targets: list[Any], influence: Any, units: np.ndarray, width: int
+    ) -> "UnitSums":
+        n_lots = min(units.max() + 1, _MOST_LOTS, _MOST_SUMS // width)
+        lots = logs.samples.align(units % n_lots, "units")
+        task = partial(_lot_sums, influence, n_lots, width)
         (sizes, totals), _ = sum_over_chunks(logs, task, lots, *targets)
         totals = totals - np.outer(sizes, totals.sum(axis=0) / sizes.sum())
         return cls(sizes[sizes > 0], totals[sizes > 0])
@@ -39,14 +43,17 @@ class UnitSums:
     ) -> tuple[np.ndarray, np.ndarray]:
         """How far each interval reaches below and above. Variances are means `of_squares`."""
         n_units, width = self.totals.shape
-        draws = random.multinomial(n_units, np.full(n_units, 1 / n_units), count).astype(np.float32)
+        batch = _VALUES_AT_ONCE // 4 // n_units
+        chances = np.full(n_units, 1 / n_units)
+        # A unit is drawn once on average, and never 256 times.
+        draws = [
+            random.multinomial(n_units, chances, min(batch, count - done)).astype(np.uint8)
+            for done in range(0, count, batch)
+        ]
         quantiles = np.empty((2, width))
         step = max(_VALUES_AT_ONCE // count, 1)
         for own in (slice(first, first + step) for first in range(0, width, step)):
-            means, errors = self._resampled(draws, own)
-            # A resample may miss the only rows in which a feature varies, and have no spread.
-            errors = np.maximum(errors, 0.1 * self.errors[own])
-            scores = np.divide(means, errors, out=np.zeros(errors.shape), where=errors > 0)
+            scores = np.concatenate([self._scores(some.astype(float), own) for some in draws])
             quantiles[:, own] = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2], axis=0)
         student = stdtrit(self._freedom, (1 + level) / 2)
         # The resamples' skew is too uncertain to bring an end nearer, unless it is a square's.
@@ -62,6 +69,12 @@ class UnitSums:
             np.maximum(squares.var(axis=0), 1e-300) / np.maximum(squares.mean(axis=0), 1e-100) ** 2
         )
         return np.minimum(2 / unevenness, 1) * (len(squares) - 1)
+
+    def _scores(self, draws: np.ndarray, own: slice) -> np.ndarray:
+        means, errors = self._resampled(draws, own)
+        # A resample may miss the only rows in which a feature varies, and have no spread.
+        errors = np.maximum(errors, 0.1 * self.errors[own])
+        return np.divide(means, errors, out=np.zeros(errors.shape), where=errors > 0)
 
     def _resampled(self, draws: np.ndarray, own: slice) -> tuple[np.ndarray, np.ndarray]:
         """The mean influence over the rows and its standard error, for counts (B, U) of units."""
@@ -102,9 +115,11 @@ def variance_interval(
 
 
 def _lot_sums(
-    influence: Any, n_lots: int, chunk: Chunk, lots: np.ndarray, *targets: np.ndarray
+    influence: Any, n_lots: int, width: int, chunk: Chunk, lots: np.ndarray, *targets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    values = chunk.weights[:, None] * influence(chunk.coordinates, *targets)
-    totals = np.zeros((n_lots, values.shape[1]))
-    np.add.at(totals, lots, values)
+    totals = np.zeros((n_lots, width))
+    step = _VALUES_AT_ONCE // width
+    for rows in (slice(first, first + step) for first in range(0, len(lots), step)):
+        values = influence(chunk.coordinates[rows], *(target[rows] for target in targets))
+        np.add.at(totals, lots[rows], chunk.weights[rows, None] * values)
     return np.bincount(lots, chunk.weights, n_lots), totals

@@ -91,7 +91,7 @@ def test_exp_out_of_the_domain_is_flagged():
     disc = rd.FunctionMetric(lambda x: np.eye(2) if x @ x < 1 else -np.eye(2), 2)
     with pytest.raises(rd.SolverError, match=r"Exp of row 1.*domain"):
         disc.exp([[0.5, 0], [2, 0]], [0, 0])
-    ends = disc.exp([[0.5, 0], [2, 0]], [0, 0], on_failure="nan")
+    ends = disc.exp([[0.5, 0], [2, 0]], [0, 0], on_failure="flag")
     np.testing.assert_allclose(ends, [[0.5, 0], [np.nan, np.nan]])
 
 

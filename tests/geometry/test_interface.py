@@ -77,7 +77,7 @@ def test_a_missed_tolerance_is_never_a_plain_number():
     solved = STEP.solve(rows, [0.0]).compute()
     assert solved["converged"].values.tolist() == [True, True, True, False]
     assert np.isnan(solved["log"][3])
-    assert np.isnan(STEP.dist([1.0], [0.0], on_failure="nan"))
+    assert np.isnan(STEP.dist([1.0], [0.0], on_failure="flag"))
     with pytest.raises(rd.SolverError, match=r"row 3 .*lower rho"):
         STEP.log(rows, [0.0]).compute()
     with pytest.raises(rd.SolverError, match="row 0 of X to row 3 of Y"):

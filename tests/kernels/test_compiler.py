@@ -27,7 +27,7 @@ from benchmarks.sweep import draw
 for seed in range(150):
     kind, metric, a, b = draw(seed)
     if kind.features <= 60:
-        print(metric.log(b, a, on_failure="nan").tolist())
+        print(metric.log(b, a, on_failure="flag").tolist())
 """
 
 

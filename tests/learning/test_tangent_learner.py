@@ -117,3 +117,10 @@ def test_progress_shows_the_held_out_error(capsys):
 def test_a_refusal_names_its_cause(learner, rows, y, cause):
     with pytest.raises(rd.InputError, match=cause):
         learner.fit(rows, y)
+
+
+@pytest.mark.parametrize("wrap", [lambda learner: learner, rd.TangentClassifier])
+def test_too_many_centers_are_refused_before_any_row_is_read(wrap):
+    unread = da.from_array(X).map_blocks(lambda _: pytest.fail("X was read."), meta=X[:0])
+    with pytest.raises(rd.InputError, match="10,001 centers, and the limit is 10,000"):
+        wrap(rd.TangentLearner(n_centers=10_001)).fit(unread, CLASSES)

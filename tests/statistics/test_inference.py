@@ -220,3 +220,18 @@ def test_bootstrap_names_what_it_lacks():
         rd.bootstrap(rd.PGA().fit(X), X + 1)
     with pytest.raises(rd.InputError, match="level"):
         rd.bootstrap(rd.PGA().fit(X), X, level=95)
+
+
+def test_intervals_are_the_same_in_pieces_of_any_size(monkeypatch):
+    fitted = rd.TangentRegressor().fit(X, np.c_[Y, Y**2])
+    whole = rd.bootstrap(fitted, X, np.c_[Y, Y**2])
+    monkeypatch.setattr("riemdask.statistics.resampling._VALUES_AT_ONCE", 1200)
+    pieces = rd.bootstrap(fitted, X, np.c_[Y, Y**2])
+    for name in whole:
+        assert_allclose(pieces[name], whole[name], rtol=1e-9)
+
+
+def test_too_many_coefficients_for_intervals(monkeypatch):
+    monkeypatch.setattr("riemdask.statistics.intervals.MOST_COEFFICIENTS", 3)
+    with pytest.raises(rd.InputError, match="at most 3 coefficients, and this regression has 4"):
+        rd.bootstrap(rd.TangentRegressor().fit(X, X), X, X)

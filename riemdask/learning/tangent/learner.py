@@ -14,7 +14,7 @@ from riemdask.chunked import as_samples
 from riemdask.chunked.estimator import ChunkedEstimator, progress_bar
 from riemdask.chunked.identity import Identity, Outcome
 from riemdask.errors import InputError, RiemdaskWarning
-from riemdask.geometry.tensors import DEFAULT_RANK
+from riemdask.geometry.tensors import DEFAULT_RANK, require_metric_size
 from riemdask.learning.axes import column_scale
 from riemdask.learning.blending import IN_PYTHON, Words, one_thread, require_form, require_memory
 from riemdask.learning.classes import encode_labels
@@ -213,6 +213,7 @@ def require_tangent_size(
         f"Learning {count:,} {words.centers} in {n_features} features",
         "Use fewer.",
     )
+    require_metric_size(count, n_features, learner.form == "full", words.centers, words.reducer)
 
 
 def _center_count(learner: TangentLearner, n_rows: int, n_features: int) -> int:
