@@ -176,7 +176,7 @@ def as_text(column: pa.Array) -> pa.Array:
         with contextlib.suppress(pa.ArrowInvalid):
             column = column.cast(pa.int64())
     elif pa.types.is_decimal(kind):
-        digits = pc.replace_substring_regex(column.cast(pa.string()), r"^0E.*", "0")
+        digits = pc.replace_substring_regex(column.cast(pa.string()), r"^0\.?E.*", "0")
         column = pc.replace_substring_regex(digits, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
     elif isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind):
         # UUIDs, records, and pandas' periods and intervals.

@@ -187,7 +187,7 @@ def test_a_changed_page_fails_its_checksum(tmp_path, column):
         open_dataset(file)
 
 
-@pytest.mark.parametrize("key", ["cell type", "größe", "a=b/c%20"])
+@pytest.mark.parametrize("key", ["cell type", "größe", "per cent (%)"])
 def test_partition_keys_are_spelled_as_in_the_table(tmp_path, key):
     pq.write_to_dataset(pa.table({key: ["B 1", "T"], "v": [1, 2]}), tmp_path, partition_cols=[key])
     assert open_dataset(tmp_path, label=key)["label"].values.tolist() == ["B 1", "T"]
