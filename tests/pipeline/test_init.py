@@ -89,3 +89,9 @@ def test_an_existing_file_is_kept_unless_forced(tmp_path):
     assert (tmp_path / "run.toml").read_text() == "mine"
     init([tmp_path / "t.csv"], tmp_path / "run.toml", InputOptions(), force=True)
     assert load_config(tmp_path / "run.toml").output.export == ["csv"]
+
+
+def test_a_spreadsheet_s_day_numbers_are_pointed_out(tmp_path):
+    people().assign(seen=45_000 + 7 * np.arange(60)).to_csv(tmp_path / "t.csv", index=False)
+    message = init([tmp_path / "t.csv"], tmp_path / "run.toml", InputOptions())
+    assert "dates as a spreadsheet counts them: 'seen'." in message

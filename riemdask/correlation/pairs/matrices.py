@@ -66,7 +66,8 @@ def correlate(
     ----------
     X : array-like, shape (n, D)
         NaN marks a missing value, which is left out pair by pair. Words, categories and booleans
-        are classes; words that mostly differ are identifiers, and are left out.
+        are classes; words that mostly differ are identifiers, and are left out. Dates are
+        numbers, also if they are written as text.
     pairs : list of (column, column), optional
         Only these pairs, by label; positions are the labels of a plain array.
     target : column label, or array-like of shape (n,), optional

@@ -85,7 +85,7 @@ def read_tables(
     features = _feature_names([parsed[k] for k in used], names, choice, source, options)
     everything = spool.as_array(RawArray(np.dtype(float), (tally.n_rows, len(parsed))))
     part = Part(source, take_columns(everything, used), features, _placer(rows), checked=True)
-    part.notes = notes + _doubtful_features(features, options)
+    part.notes = notes + _doubtful_features([names[parsed[k]] for k in kept], options)
     part.attrs["text_columns"] = [names[at] for at, k in left_out.items() if tally.words.get(k)]
     measured = {names[parsed[k]] for k in kept + outputs}
     stated = ((t.source, {n: u for n, u in t.units.items() if n in measured}) for t in tables)
@@ -240,10 +240,10 @@ def _spelled(columns: list[int], names: list[str], source: str, options: InputOp
     return [names[at] or f"column {at + 1}" for at in columns]
 
 
-def _doubtful_features(features: np.ndarray | None, options: InputOptions) -> list[str]:
+def _doubtful_features(features: list[str], options: InputOptions) -> list[str]:
     """Numbers that are rarely measurements: identifiers, and dates as a spreadsheet counts them."""
     notes = []
-    for name in () if features is None or options.columns else features:
+    for name in [] if options.columns else features:
         used = f"{name!r} is used as a feature. If it"
         if looks_like_identifier(name) and not options.id:
             notes.append(f"{used} identifies the rows, give it as {option('id')}.")

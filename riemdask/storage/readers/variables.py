@@ -12,7 +12,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from riemdask.chunked import default_chunk_rows
@@ -112,8 +111,11 @@ def _unpacked(stored: xr.Variable, is_data: bool, netcdf: bool) -> xr.Variable:
 
 def _numbers(attribute: Any) -> list[Any]:
     """By their shortest spelling, so that a mark in single precision also finds its double."""
-    numbers = [pd.to_numeric(str(each), errors="coerce") for each in np.ravel(attribute)]
-    return [np.asarray(number).item() for number in numbers if not np.isnan(number)]
+    numbers = []
+    for text in map(str, np.ravel(attribute)):
+        with contextlib.suppress(ValueError):
+            numbers.append(int(text) if text.lstrip("-").isdecimal() else float(text))
+    return [number for number in numbers if not math.isnan(number)]
 
 
 def _is_real(number: Any) -> bool:

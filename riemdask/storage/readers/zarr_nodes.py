@@ -44,13 +44,19 @@ def open_zarr(store: Location, options: InputOptions) -> xr.Dataset:
     if isinstance(root, zarr.Group) and is_anndata(root):
         dataset = open_anndata(store, lambda: contextlib.nullcontext(_node(store)), options)
         node = root[dataset.encoding["samples"]]
-        parts = [node] if isinstance(node, zarr.Array) else node.array_values()
-        paths = sorted(part.path for part in parts if part.basename != "indptr")
+        paths = [node.path] if isinstance(node, zarr.Array) else []
+        if dataset.encoding["attrs"]["sparse"]:
+            paths = [f"{node.path}/data", f"{node.path}/indices"]
         dataset.encoding["notes"] = [n for at in paths for n in _absent(store, options, "", at, 0)]
         return dataset
     which = store, options.variable, uuid.uuid4().hex
     with reading(store, ValueError, KeyError, TypeError):
-        group = choose_group(_arrays(*which)[0], options.variable, store)
+        found = _arrays(*which)[0].items()
+        arrays = {p: array for p, array in found if _described(p, array)[1] != (basename(p),)}
+        # A root of columns is a table, whatever lies below it.
+        columns = [p for p, array in arrays.items() if dirname(p) == "/" and array.ndim == 1]
+        is_table = len(columns) > 1 and not options.variable
+        group = "/" if is_table else choose_group(arrays, options.variable, store)
     dataset = lazy_dataset(store, partial(_opened, which), group, netcdf=False)
     dataset.encoding["absent_chunks"] = partial(_absent, store, options, group)
     return dataset

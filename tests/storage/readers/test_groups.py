@@ -75,3 +75,11 @@ def test_formats_without_groups_have_none(tmp_path):
     for name in ("t.nc", "t.npz"):
         with pytest.raises(InputError, match="no variable 'b/v'"):
             open_dataset(tmp_path / name, variable="b/v")
+
+
+def test_a_table_in_a_group_or_at_the_root_of_a_store(write, tmp_path):
+    table = xr.Dataset({"a": ("time", [1.0, 2, 3]), "b": ("time", [4.0, 5, 6])})
+    path = write({None: xr.Dataset(coords={"time": [7, 8, 9], "lat": [0, 1]}), "rows": table})
+    assert_array_equal(open_dataset(path)["X"], table.to_dataframe())
+    xr.DataTree.from_dict({"/": table, "more": full(7)}).to_zarr(tmp_path / "both")
+    assert_array_equal(open_dataset(tmp_path / "both")["X"], table.to_dataframe())

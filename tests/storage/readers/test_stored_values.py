@@ -46,6 +46,7 @@ STORED = {
         [2, nan, nan],
     ),
     "several marks": (np.float32([2, 1e30, 0.1]), {"missing_value": [1e30, 0.1]}, [2, nan, nan]),
+    "every digit": (np.float64([2, -0.1 - 0.2]), {"missing_value": -0.1 - 0.2}, [2, nan]),
     "mark as text": (np.float32([2, -999]), {"missing_value": "-999"}, [2, nan]),
     "word as mark": (np.float32([2, 0]), {"missing_value": "none"}, [2, 0]),
     "fraction on integers": (np.int16([2, -99]), {"missing_value": -99.9}, [2, -99]),
