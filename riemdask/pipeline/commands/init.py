@@ -28,8 +28,8 @@ _SURVEYED_CELLS = 2_000_000
 _MOST_CLASSES = 20
 _MOST_CODES = 10
 _GIVES_AWAY = 0.95
-# 1990 and 2040, in days since 1900.
-_SERIAL_DATES = (32_874, 51_136)
+# From 1990 to 2040, in days since 1900.
+_SERIAL_DATES = range(32_874, 51_136)
 _FEWEST_ROWS_TO_SPLIT = 50
 _MOST_FEATURES_UNREDUCED = 200
 # The tangent learner's work grows with the square of the width.
@@ -167,7 +167,7 @@ def _survey(dataset: xr.Dataset, guesses: dict[str, Any]) -> Survey:
                 f"These hold only a few whole numbers: {_quoted(codes)}. If those are codes "
                 "rather than measurements, drop them."
             )
-        serial = (_SERIAL_DATES[0] < X) & (X < _SERIAL_DATES[1]) & (X % 1 == 0)
+        serial = np.isin(X, _SERIAL_DATES)
         if dates := names[serial.all(axis=0)].tolist():
             advice.append(
                 f"These look like dates as a spreadsheet counts them: {_quoted(dates)}. If they "

@@ -14,17 +14,19 @@ from riemdask.wording import named
 _LINKS = ("bounds", "climatology", "coordinates", "cell_measures")
 
 
-def choose_group(arrays: Mapping[str, Any], variable: str | None, source: object) -> str:
+def choose_group(
+    arrays: Mapping[str, Any], indexes: set[str], variable: str | None, source: object
+) -> str:
     """The group of `variable`, or else the root or the only one with data, as "/model/run".
 
-    `arrays` are h5py's or zarr's, by their paths from "/".
+    `arrays` are h5py's or zarr's, by their paths from "/". `indexes` label dimensions.
     """
     links = [array.attrs.get(key) for array in arrays.values() for key in _LINKS]
     words = " ".join(os.fsdecode(link) for link in links if isinstance(link, str | bytes))
     describing = set(map(posixpath.basename, words.split()))
     data = [path for path in arrays if posixpath.basename(path) not in describing]
     tables = [path for path in data if arrays[path].ndim > 1 and arrays[path].dtype.kind != "S"]
-    columns = [p for p in data if arrays[p].ndim and not getattr(arrays[p], "is_scale", False)]
+    columns = [p for p in data if arrays[p].ndim and p not in indexes]
     paths = tables or columns
     if variable:
         tail = "/" + variable.removeprefix("/")

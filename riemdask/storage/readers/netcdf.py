@@ -41,7 +41,8 @@ def open_netcdf(file: Location, engine: str, options: InputOptions) -> xr.Datase
             nodes: dict[str, Any] = {}
             root.visititems(lambda path, node: nodes.update({f"/{path}": node}))
             arrays = {path: node for path, node in nodes.items() if isinstance(node, h5py.Dataset)}
-            group = choose_group(arrays, options.variable, file)
+            indexes = {path for path, array in arrays.items() if array.is_scale}
+            group = choose_group(arrays, indexes, options.variable, file)
             if any(map(_needs_a_plugin, arrays.values())):
                 engine = "netcdf4"
             require_extra("netCDF4" if engine == "netcdf4" else engine, extra, file)

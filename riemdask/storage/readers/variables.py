@@ -67,7 +67,7 @@ def _undecoded(source: Location, opener: Any) -> tuple[dict[str, xr.Variable], d
             chunks = _task_chunks(array.shape, chunk_shape or array.shape[1:], array.dtype)
             dtype = object if array.dtype.kind == "T" else array.dtype.newbyteorder("=")
             read = partial(_read, source, opener, name, dtype)
-            eager = dims[0] == name
+            eager = dims == (name,) or (dims[0] == name and array.dtype.kind == "S")
             values = read((...,)) if eager else lazy_array(read, chunks, dtype, f"read-{name}")
             raw[name] = xr.Variable(dims, values, array_attrs)
     return raw, attrs
@@ -86,13 +86,12 @@ def _unpacked(stored: xr.Variable, is_data: bool, netcdf: bool) -> xr.Variable:
     unpacked_range = packed and stored.dtype.kind != "f" and any(map(_is_real, bounds))
     dtype = _meant_type(stored.dtype, attrs.pop("_Unsigned", ""), bounds, unpacked_range)
     if dtype != stored.dtype:
-        marks, bounds = (_wrapped(numbers, dtype) for numbers in (marks, bounds))
+        marks, bounds = (_wrapped(each, stored.dtype, dtype) for each in (marks, bounds))
     elif dtype.kind == "f" and dtype.itemsize > 2:
         marks.append(_UNWRITTEN)
     elif dtype.kind != "f" and dtype.itemsize > 1 and is_data and not filled:
-        limits, long = np.iinfo(dtype), dtype.itemsize == 8
         if packed or "units" in attrs or (netcdf and "phony_dim" not in str(stored.dims)):
-            marks.append(limits.min + 1 + long if dtype.kind == "i" else limits.max - long)
+            marks.append(_unwritten_integer(dtype))
     raw = xr.Variable(stored.dims, stored.data.astype(dtype), attrs, stored.encoding)
     bare = xr.Dataset({"raw": raw})
     decoded = xr.decode_cf(bare, decode_times=False, decode_timedelta=False).variables["raw"]
@@ -118,6 +117,11 @@ def _numbers(attribute: Any) -> list[Any]:
     return [number for number in numbers if not math.isnan(number)]
 
 
+def _unwritten_integer(dtype: np.dtype) -> int:
+    inset = 1 if dtype.itemsize == 8 else 0
+    return np.iinfo(dtype).min + 1 + inset if dtype.kind == "i" else np.iinfo(dtype).max - inset
+
+
 def _is_real(number: Any) -> bool:
     return isinstance(number, float) and math.isfinite(number)
 
@@ -132,9 +136,12 @@ def _meant_type(dtype: np.dtype, unsigned: Any, bounds: list[Any], unpacked: boo
     return np.dtype(f"{kind}{dtype.itemsize}")
 
 
-def _wrapped(numbers: list[Any], dtype: np.dtype) -> list[Any]:
+def _wrapped(numbers: list[Any], stored: np.dtype, meant: np.dtype) -> list[Any]:
     """As a byte of −1 is 255 once it is unsigned."""
-    return [np.array(n).astype(dtype).item() if isinstance(n, int) else n for n in numbers]
+    held = range(np.iinfo(stored).min, np.iinfo(stored).max + 1)
+    return [
+        stored.type(n).astype(meant).item() if type(n) is int and n in held else n for n in numbers
+    ]
 
 
 def _with_dates(dataset: xr.Dataset, source: Location) -> xr.Dataset:

@@ -51,12 +51,12 @@ def open_zarr(store: Location, options: InputOptions) -> xr.Dataset:
         return dataset
     which = store, options.variable, uuid.uuid4().hex
     with reading(store, ValueError, KeyError, TypeError):
-        found = _arrays(*which)[0].items()
-        arrays = {p: array for p, array in found if _described(p, array)[1] != (basename(p),)}
-        # A root of columns is a table, whatever lies below it.
-        columns = [p for p, array in arrays.items() if dirname(p) == "/" and array.ndim == 1]
-        is_table = len(columns) > 1 and not options.variable
-        group = "/" if is_table else choose_group(arrays, options.variable, store)
+        arrays, _ = _arrays(*which)
+    indexes = {path for path in arrays if _described(path, arrays[path])[1] == (basename(path),)}
+    # A root of columns is a table, whatever lies below it.
+    columns = [p for p in arrays.keys() - indexes if dirname(p) == "/" and arrays[p].ndim == 1]
+    is_table = len(columns) > 1 and not options.variable
+    group = "/" if is_table else choose_group(arrays, indexes, options.variable, store)
     dataset = lazy_dataset(store, partial(_opened, which), group, netcdf=False)
     dataset.encoding["absent_chunks"] = partial(_absent, store, options, group)
     return dataset

@@ -62,6 +62,7 @@ STORED = {
     "capitals": (BYTES, {"_Unsigned": "TRUE", "_FillValue": -1}, [3, 130, nan]),
     "signed mark": (SHORTS, {"_Unsigned": "true", "missing_value": -1}, [3, 32769, nan]),
     "unsigned mark": (BYTES, {"_Unsigned": "true", "missing_value": 130}, [3, nan, 255]),
+    "mark beyond the type": (BYTES, {"_Unsigned": "true", "missing_value": -253}, [3, 130, 255]),
     "packed": (BYTES, {"_Unsigned": "True", "add_offset": -3.0}, [0, 127, 252]),
 }
 
