@@ -93,6 +93,9 @@ def in_one_calendar(arrays: list[Any], name: str) -> list[Any]:
         [array[0] for array in arrays if array.dtype == object], scheduler="synchronous"
     )
     calendars = {first.calendar: first for first in firsts if hasattr(first, "calendar")}
+    if len({array.dtype for array in arrays if array.dtype.kind == "M"}) > 1:
+        # NumPy would take the finest unit, and in nanoseconds late years wrap round.
+        arrays = [array.astype("M8[us]") if array.dtype.kind == "M" else array for array in arrays]
     if not calendars:
         return arrays
     has_numpy = any(array.dtype.kind == "M" for array in arrays)

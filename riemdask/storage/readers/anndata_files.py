@@ -97,7 +97,8 @@ def _rows(source: Location, opener: Any, key: str, sparse: bool, region: Any) ->
 
 def _plain(column: pd.Series) -> np.ndarray:
     """Categories and nullable types as numbers, with NaN, or else as text, with None."""
-    values = pd.Series(column.to_numpy(object, na_value=None), dtype=object).infer_objects()
-    return (
-        values.to_numpy() if values.dtype.kind in "biuf" else column.to_numpy(object, na_value=None)
-    )
+    cells = column.to_numpy(object, na_value=None)
+    values = pd.Series(cells, dtype=object).infer_objects()
+    if values.dtype == float and column.dtype.kind != "f" and values.abs().max() > 2**53:
+        return column.astype("string").to_numpy(object, na_value=None)  # keys keep their digits
+    return values.to_numpy() if values.dtype.kind in "biuf" else cells

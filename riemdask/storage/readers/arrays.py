@@ -50,7 +50,9 @@ def as_table(dataset: xr.Dataset, source: str, options: InputOptions) -> Table |
 
     index = names.index(dim) if dim in names else None
     notes = [note for name in names for note in _absent_chunks(dataset, name, None)]
-    units = {key: unit for name in names for key, unit in _units(str(name), dataset[name]).items()}
+    units = {
+        key: unit for name in names for key, unit in stated_unit(str(name), dataset[name]).items()
+    }
     return Table(source, list(map(str, names)), batches, index, notes=notes, units=units)
 
 
@@ -117,7 +119,9 @@ def read_arrays(
         blank = bare.copy(data=np.zeros(shape, bool))
         part.grid = Layout.of(blank.compute(scheduler="synchronous"))
     part.checked = ours and not options.missing_values
-    part.units = (dataset.attrs.get("stated_units", {}) if inherits else {}) | _units("X", array)
+    part.units = (dataset.attrs.get("stated_units", {}) if inherits else {}) | stated_unit(
+        "X", array
+    )
 
     if inherits and INPUT_ROW in dataset.coords:
         part.numbers = dataset[INPUT_ROW].compute(scheduler="synchronous").values
@@ -156,7 +160,7 @@ def _unfit(variable: xr.DataArray, role: str, dataset: xr.Dataset, dim: Any) -> 
     return "has gaps" if GENES in dataset.dims and variable.isnull().any() else None
 
 
-def _units(key: str, variable: xr.DataArray) -> dict[str, str]:
+def stated_unit(key: str, variable: xr.DataArray) -> dict[str, str]:
     return {key: str(variable.attrs["units"])} if variable.attrs.get("units") else {}
 
 
@@ -245,7 +249,7 @@ def _add_variables(
                 f"{role} of {len(part.X):,} rows."
             )
         columns.append(_role_values(variable, role, part.source))
-        part.units |= _units(f"{role} {variable.name}", variable)
+        part.units |= stated_unit(f"{role} {variable.name}", variable)
         if variable.ndim == 2 and variable.shape[1] > 1:
             names += map(str, variable[variable.dims[1]].values)
         else:
@@ -279,7 +283,9 @@ def _choose_columns(
     try:
         choice = choose(names, part.source, options, roles)
     except InputError as error:
-        others = f" Its variables are {listed(map(repr, dataset.variables))}."
+        others = (
+            f" Its variables are {listed(repr(str(v).lstrip('/')) for v in dataset.variables)}."
+        )
         raise InputError(f"{error}{others * (bool(roles) and len(dataset) > 1)}") from None
     if not choice.candidates:
         raise InputError(f"{part.source} has no column left to use as a feature.")

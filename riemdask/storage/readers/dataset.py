@@ -22,7 +22,7 @@ from riemdask.storage.options import (
     RunOptions,
     parse_options,
 )
-from riemdask.storage.readers.arrays import as_table, one_array, read_arrays, with_text
+from riemdask.storage.readers.arrays import as_table, one_array, read_arrays, stated_unit, with_text
 from riemdask.storage.readers.binary import IDX_TYPES, open_idx, open_npy, open_npz
 from riemdask.storage.readers.cells import read_names
 from riemdask.storage.readers.delimited import open_text
@@ -233,7 +233,14 @@ def _attach_files(parts: list[Part], role: str, options: InputOptions) -> None:
     if not (files := options.files(role)):
         return
     shared = InputOptions(**options.model_dump(include=_SHARED_OPTIONS))
-    pieces = [_read_side_file(file, role, shared) for file in find_files(files)]
+    contents = {file: open_file(file, shared) for file in find_files(files)}
+    pieces = [_read_side_file(*content, role, shared) for content in contents.items()]
+    common_units(
+        (file.name, stated_unit(role, array))
+        for file, content in contents.items()
+        if isinstance(content, xr.Dataset)
+        for array in content.data_vars.values()
+    )
     found, needed = [len(values) for values, _, _ in pieces], [len(part.X) for part in parts]
     # Files that were given in another order than the samples can still add up.
     if sum(found) != sum(needed) or (len(found) == len(needed) and found != needed):
@@ -253,14 +260,13 @@ def _attach_files(parts: list[Part], role: str, options: InputOptions) -> None:
 
 
 def _read_side_file(
-    file: Location, role: str, options: InputOptions
+    file: Location, content: Table | xr.Dataset, role: str, options: InputOptions
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The values, which of them are missing though they aren't NaN, and the columns' names."""
 
     def place(row: int) -> str:
         return f"entry {row + 1} of {file.name}"
 
-    content = open_file(file, options)
     names = None
     if not isinstance(content, Table):
         content = with_text(content, file.name, options.encoding)

@@ -171,10 +171,11 @@ def as_text(column: pa.Array) -> pa.Array:
     """Any values as people write them, and "" where there is none."""
     kind = column.type
     if pa.types.is_floating(kind):
-        column = pc.if_else(pc.is_nan(wide := column.cast(pa.float64())), None, wide)
+        column = column.cast(pa.float32()) if pa.types.is_float16(kind) else column
+        column = pc.if_else(pc.is_nan(column), None, column)
         # A spreadsheet holds 123456789012 as a float, which would be spelled 1.23456789012e+11.
         with contextlib.suppress(pa.ArrowInvalid):
-            column = column.cast(pa.int64())
+            column = column.cast(pa.float64()).cast(pa.int64())
     elif pa.types.is_decimal(kind):
         digits = pc.replace_substring_regex(column.cast(pa.string()), r"^0\.?E.*", "0")
         column = pc.replace_substring_regex(digits, r"\.0*$|(\.\d*[1-9])0+$", r"\1")

@@ -77,7 +77,8 @@ def _unpacked(stored: xr.Variable, is_data: bool, netcdf: bool) -> xr.Variable:
     """Gaps are found among the stored numbers: xarray converts them first, and ignores ranges."""
     attrs = dict(stored.attrs)
     packed = "scale_factor" in attrs or "add_offset" in attrs
-    filled = "_FillValue" in attrs
+    by_the_rules = packed or "units" in attrs or (netcdf and "phony_dim" not in str(stored.dims))
+    default_fill = is_data and by_the_rules and "_FillValue" not in attrs
     marks = _numbers(attrs.pop("_FillValue", [])) + _numbers(attrs.pop("missing_value", []))
     least = _numbers(attrs.get("valid_min", [])) or [-math.inf]
     most = _numbers(attrs.get("valid_max", [])) or [math.inf]
@@ -89,9 +90,8 @@ def _unpacked(stored: xr.Variable, is_data: bool, netcdf: bool) -> xr.Variable:
         marks, bounds = (_wrapped(each, stored.dtype, dtype) for each in (marks, bounds))
     elif dtype.kind == "f" and dtype.itemsize > 2:
         marks.append(_UNWRITTEN)
-    elif dtype.kind != "f" and dtype.itemsize > 1 and is_data and not filled:
-        if packed or "units" in attrs or (netcdf and "phony_dim" not in str(stored.dims)):
-            marks.append(_unwritten_integer(dtype))
+    elif dtype.kind != "f" and dtype.itemsize > 1 and default_fill:
+        marks.append(_unwritten_integer(dtype))
     raw = xr.Variable(stored.dims, stored.data.astype(dtype), attrs, stored.encoding)
     bare = xr.Dataset({"raw": raw})
     decoded = xr.decode_cf(bare, decode_times=False, decode_timedelta=False).variables["raw"]

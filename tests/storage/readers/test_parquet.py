@@ -209,3 +209,9 @@ def test_an_empty_part_adds_nothing_whatever_its_types(tmp_path, empty):
     assert f"{empty}.csv has no rows of data." in found.attrs["notes"]
     with pytest.raises(InputError, match="no rows"):
         open_dataset(tmp_path / f"{empty}.parquet")
+
+
+def test_labels_in_single_precision_are_spelled_as_they_were_typed(tmp_path):
+    frame().assign(dose=np.float32([0.1, -99.9, 2, 0.1])).to_parquet(tmp_path / "t.parquet")
+    found = open_dataset(tmp_path / "t.parquet", label="dose", missing_values=-99.9, missing="drop")
+    assert found["label"].values.tolist() == [0.1, 2, 0.1]

@@ -131,3 +131,9 @@ def test_a_column_takes_the_role_of_its_name_only_if_it_is_complete(write, missi
     assert "is not the label: it has gaps" in found.attrs["notes"][0]
     complete = write(annotated(label=["T", "B", "B"], target=[1, 2, 3]))
     assert list(open_dataset(complete)) == ["X", "label", "target"]
+
+
+def test_long_keys_keep_their_digits_beside_a_gap(write):
+    path = write(annotated(key=pd.array([2**60 + 1, None, 2**60 + 2], "Int64")))
+    found = open_dataset(path, label="key", missing="drop")
+    assert found["label"].values.tolist() == [str(2**60 + 1), str(2**60 + 2)]

@@ -131,6 +131,10 @@ def test_a_target_s_unit_counts_only_if_it_is_used(tmp_path):
     assert open_dataset(tmp_path / "*.nc").sizes["sample"] == 4
     with pytest.raises(InputError, match="target rain is in 'mm', not 'in'"):
         open_dataset(tmp_path / "*.nc", target="rain")
+    for unit in ("mm", "in"):
+        stations(rain=unit)["rain"].to_netcdf(tmp_path / f"{unit}.cdf")
+    with pytest.raises(InputError, match="target is in 'in', not 'mm'"):
+        open_dataset(tmp_path / "*.nc", target=[tmp_path / "mm.cdf", tmp_path / "in.cdf"])
 
 
 def dated(year, calendar="standard", days=(0, 1.5)):
@@ -152,6 +156,13 @@ def test_dates_of_any_years_are_stacked_and_stored(tmp_path, calendar, years):
     expected = [f"{year}-01-{day}" for year in years for day in ("01 00:00", "02 12:00")]
     files = [tmp_path / f"{year}.nc" for year in years]
     assert spelled(ingest(files, tmp_path / "store")["sample"]) == expected
+
+
+def test_numpy_s_dates_in_unlike_units(tmp_path):
+    np.savez(tmp_path / "a.npz", X=[[1]], day=np.array(["2000"], "M8[ns]"))
+    np.savez(tmp_path / "b.npz", X=[[1]], day=np.array(["2500"], "M8[s]"))
+    found = open_dataset(tmp_path / "*.npz", id="day")
+    assert spelled(found["sample"]) == ["2000-01-01 00:00", "2500-01-01 00:00"]
 
 
 def test_a_late_date_in_the_middle_of_a_variable(tmp_path):
