@@ -19,8 +19,10 @@ from riemdask.storage.location import Location
 
 FORMAT = 1
 
-_BLANK = b'"riemdask_checksum":""'
-_CHECKSUM = re.compile(rb'"riemdask_checksum":"([0-9a-f]{64})"')
+SEAL = "riemdask_checksum"
+
+_BLANK = re.compile(rb'"%b": ?"()"' % SEAL.encode())
+_CHECKSUM = re.compile(rb'"%b": ?"([0-9a-f]{64})"' % SEAL.encode())
 
 
 def to_json(document: Any, **spelling: Any) -> bytes:
@@ -35,13 +37,7 @@ def json_checksum(document: Any, **spelling: Any) -> str:
 
 def digest(*parts: Any) -> str:
     """A fingerprint of JSON values and configuration sections, short enough for a file's name."""
-    # Runs compare it with what earlier releases stored, so this spelling can never change.
-    spelling = {
-        "sort_keys": True,
-        "separators": (", ", ": "),
-        "default": methodcaller("model_dump"),
-    }
-    return json_checksum(parts, **spelling)[:32]
+    return json_checksum(parts, sort_keys=True, default=methodcaller("model_dump"))[:32]
 
 
 def file_checksum(file: Location) -> str:
@@ -71,20 +67,21 @@ def fingerprint(dataset: xr.Dataset) -> str:
 
 def stamp() -> dict[str, Any]:
     """The entries that a document needs, at any depth, before it is sealed."""
-    return {"riemdask_format": FORMAT, "riemdask_checksum": ""}
+    return {"riemdask_format": FORMAT, SEAL: ""}
 
 
-def seal(document: dict[str, Any]) -> bytes:
-    """A stamped document as bytes, with the SHA-256 of the unsealed bytes filled in."""
-    content = to_json(document)
-    return content.replace(_BLANK, f'"riemdask_checksum":"{_sha256(content)}"'.encode(), 1)
+def seal(content: bytes) -> bytes:
+    """A JSON document whose `SEAL` is empty, with the SHA-256 of these bytes filled in there."""
+    blank = _BLANK.search(content)
+    assert blank is not None
+    return content[: blank.start(1)] + _sha256(content).encode() + content[blank.end(1) :]
 
 
 def is_intact(content: bytes) -> bool:
     """Whether these are the very bytes that `seal` returned."""
-    found = _CHECKSUM.search(content)
-    unsealed = _CHECKSUM.sub(_BLANK, content, count=1)
-    return found is not None and found[1].decode() == _sha256(unsealed)
+    if (found := _CHECKSUM.search(content)) is None:
+        return False
+    return found[1].decode() == _sha256(content[: found.start(1)] + content[found.end(1) :])
 
 
 def _sha256(content: bytes) -> str:

@@ -7,6 +7,7 @@ version. The bytes are plain zarr format 3 all the same.
 import itertools
 import json
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,8 @@ LOCK = ".riemdask-lock"
 
 Index = tuple[int, ...]
 
+# How `Manifest.to_bytes` begins. zarr, which rewrites the root for other programs, indents it.
+_OPENING = b'{"zarr_format":3,"node_type":"group","attributes":{"riemdask_format":1,'
 _CRC_BYTES = 4
 _ZSTD_LEVEL = 1
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -219,7 +222,7 @@ class Manifest:
             "metadata": {entry.spec.name: entry.metadata for entry in self.entries},
         }
         group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-        return seal(group | {"consolidated_metadata": consolidated})
+        return seal(to_json(group | {"consolidated_metadata": consolidated}))
 
 
 class NotOurStore(StoreError):
@@ -233,6 +236,10 @@ def read_manifest(store: Location) -> Manifest | None:
     except FileNotFoundError:
         return None
     document = parse_document(content, store, ROOT)
+    is_whole = is_intact(content)
+    # Or it would pass for another program's store, and be read unchecked.
+    if not is_whole and _begins_like_ours(content):
+        raise StoreError(f"{store / ROOT} is damaged: it fails its checksum.", store)
     attributes = document.get("attributes", {})
     if "riemdask_format" not in attributes:
         raise NotOurStore(f"{store} is a zarr store, but riemdask didn't write it.", store)
@@ -242,7 +249,7 @@ def read_manifest(store: Location) -> Manifest | None:
             f"{FORMAT}. Upgrade riemdask.",
             store,
         )
-    if not is_intact(content):
+    if not is_whole:
         raise NotOurStore(f"{store / ROOT} is damaged, or another program has rewritten it.", store)
     own = json.loads(attributes["riemdask_manifest"])
     entries = []
@@ -259,6 +266,12 @@ def read_manifest(store: Location) -> Manifest | None:
         entries.append(Entry(spec, dims, attrs, array["coordinate"], array["crc32c"]))
     attrs = {key: attributes[key] for key in own["attrs"]}
     return Manifest(attributes["riemdask_kind"], own["slot"], attrs, entries)
+
+
+def _begins_like_ours(content: bytes) -> bool:
+    """One byte may differ, since the damage may lie just there."""
+    opening = content[: len(_OPENING)].ljust(len(_OPENING))
+    return sum(map(operator.ne, opening, _OPENING)) <= 1
 
 
 def parse_document(content: bytes, store: object, name: str) -> dict[str, Any]:

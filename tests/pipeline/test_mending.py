@@ -4,8 +4,6 @@ import errno
 import json
 import os
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -133,19 +131,6 @@ def test_failed_runs_are_pruned(project):
             project.run("[solver]\nmax_iter = 1", output="keep = 2")
     assert len(list(project.output.glob("stages/features.*"))) == 2
     assert len(list(project.output.glob("stages/*.checkpoint.json"))) == 2
-
-
-def test_a_folder_of_the_first_release_is_taken_over_and_its_model_kept(project):
-    with tarfile.open(Path(__file__).parent / "output-format-1.tar.gz") as archive:
-        archive.extractall(project.folder, filter="data")
-    before, mine = scores(project), put(project.output / "runs/20240301/notes.txt")
-    project.write(make_table(70))
-    summary = project.run(KEEP, output=f"{CSV}\nkeep = 1").summary
-    assert (summary["mode"], summary["model"]["fitted_in_run"]) == ("keep", 1)
-    np.testing.assert_allclose(scores(project)[:60], before, atol=1e-5)
-    assert len(pd.read_csv(project.output / "scores.csv")) == 70
-    assert sorted(os.listdir(project.output / "runs")) == ["000003", mine.parent.name]
-    assert not list(project.output.glob("stages/*.00000[12]"))
 
 
 def test_runs_need_no_links_no_locks_and_replace_no_open_file(project, monkeypatch):

@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import errno
 import functools
+import json
 import os
 import shutil
 
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import riemdask as rd
+from riemdask.storage.checksums import is_intact
 from tests.pipeline.conftest import Project, make_table
 
 FLAT = '[metric]\nkind = "euclidean"\n[prepare]\nstandardize = false\n'
@@ -117,19 +119,34 @@ class Sequence:
     def files(self, folder):
         return sorted(folder / top / name for top, _, names in os.walk(folder) for name in names)
 
-    def damage(self):
+    def victim(self):
+        """One of the folder's own files, unless another is damaged already."""
         own = [
             file
             for file in self.files(self.output)
             if str(file.relative_to(self.output)) not in self.users and not file.is_symlink()
         ]
-        if own and not self.is_damaged:
-            # Few files are records or tables, and those have the most ways to go wrong.
-            file = self.choice(self.choice([own, [f for f in own if ".zarr" not in str(f)] or own]))
-            content, self.is_damaged = file.read_bytes(), True
+        if self.is_damaged or not own:
+            return None
+        self.is_damaged = True
+        # Few files are records or tables, and those have the most ways to go wrong.
+        return self.choice(self.choice([own, [f for f in own if ".zarr" not in str(f)] or own]))
+
+    def damage(self):
+        if file := self.victim():
+            content = file.read_bytes()
             file.unlink()
             if (kept := self.choice([None, 0, len(content) // 2])) is not None:
                 file.write_bytes(content[:kept])
+
+    def flip(self):
+        if (file := self.victim()) and (content := bytearray(file.read_bytes())):
+            # Half of them in a digit's lowest bit, after which a record still parses.
+            digits = [(at, 1) for at, byte in enumerate(content) if chr(byte).isdecimal()]
+            anywhere = [(self.random.integers(len(content)), 1 << self.random.integers(8))]
+            at, bit = self.choice(self.choice([digits or anywhere, anywhere]))
+            content[at] ^= int(bit)
+            file.write_bytes(content)
 
     def copy(self):
         if not self.output.exists():
@@ -164,6 +181,8 @@ class Sequence:
             assert self.is_damaged or ("no finished run" in str(error) and not self.has_results)  # noqa: PT017
         else:
             assert found in [self.clean(size)[0] for size in SIZES]
+            summary = rd.open_results(self.output).attrs["summary"]
+            assert is_intact((json.dumps(summary, indent=2) + "\n").encode())
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +206,7 @@ def test_any_sequence_loses_nothing_and_one_more_run_mends_it(
     for size in SIZES:
         clean(size)
     sequence = Sequence(tmp_path, seed, clean)
-    steps = ["run", "change_input", "fail", "die", "damage", "copy", "add_file"]
+    steps = ["run", "change_input", "fail", "die", "damage", "flip", "copy", "add_file"]
     first = sequence.choice([["run"], ["run"], []])
     for step in [*first, *(sequence.choice(steps) for _ in range(7)), "run"]:
         print(step)

@@ -13,8 +13,8 @@ import riemdask as rd
 from riemdask.errors import OutputInUseError
 from riemdask.pipeline.commands.status import read_status
 from riemdask.statistics import MeanState
+from riemdask.storage.checksums import SEAL, seal
 from riemdask.storage.output import lock
-from riemdask.storage.output.checkpoints import read_record
 from riemdask.storage.output.folder import OutputFolder
 from riemdask.storage.output.lock import Attempt, last_attempt
 
@@ -97,7 +97,7 @@ def test_format_1_results_and_checkpoints_open():
     assert "Run 2 failed" in str(read_status(FIXTURE))
 
     (checkpoint,) = FIXTURE.glob("stages/*.checkpoint.json")
-    record = read_record(OutputFolder(FIXTURE), f"stages/{checkpoint.name}")
+    record = OutputFolder(FIXTURE).read(f"stages/{checkpoint.name}")
     state = MeanState.from_json(record["state"])
     resumed = rd.KarcherMean(model[-1].metric_, tol=state.tol).fit(X, resume=state)
     assert state.n_iter == 1 < resumed.n_iter_
@@ -113,7 +113,8 @@ def test_newer_damaged_and_unfinished_runs_are_refused(tmp_path):
         rd.open_results(output / "runs/000009")
     with pytest.raises(rd.InputError, match=r"no run 9; it keeps \[1\]"):
         rd.open_results(output, run=9)
-    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format_version": 2}))
+    newer = json.loads(summary.read_text()) | {"format_version": 3, SEAL: ""}
+    summary.write_bytes(seal(json.dumps(newer).encode()))
     with pytest.raises(rd.StoreError, match="upgrade riemdask"):
         rd.open_results(output)
     summary.write_text("{")

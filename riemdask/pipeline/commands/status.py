@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from riemdask.errors import InputError
-from riemdask.pipeline.exits import OTHER
+from riemdask.pipeline.exits import BAD_INPUT, OTHER
 from riemdask.storage.location import Where
 from riemdask.storage.output import runs
-from riemdask.storage.output.folder import OutputFolder, Record
-from riemdask.storage.output.lock import last_attempt
+from riemdask.storage.output.folder import OutputFolder, Record, recorded_names
+from riemdask.storage.output.lock import attempt_name, attempt_of, last_attempt
 
 _VERDICTS = {
     "running": "is running",
@@ -21,21 +21,34 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Status:
-    """The newest attempt's record, and the summaries of the finished runs that are kept."""
+    """The newest attempt's record, and the summaries of the finished runs that are kept.
+
+    Attributes
+    ----------
+    lost : list of str
+        The files that would tell of later attempts or runs than those, if they were whole.
+    """
 
     folder: OutputFolder
     attempt: Record | None
     summaries: list[Record]
+    lost: list[str]
 
     @property
     def exit_code(self) -> int:
         """That of the newest attempt; 0 while it runs."""
+        if self.lost:
+            return BAD_INPUT
         if self.attempt is None or self.attempt["state"] == "running":
             return 0
         return self.attempt.get("exit_code", OTHER)
 
     def __str__(self) -> str:
-        lines = [] if self.attempt is None else _attempt_lines(self.attempt)
+        lines = [
+            f"{self.folder / name} is missing or damaged, so what follows is not the latest."
+            for name in self.lost
+        ]
+        lines += [] if self.attempt is None else _attempt_lines(self.attempt)
         if not self.summaries:
             return "\n".join([*lines, "There are no results yet."])
         newest = self.summaries[-1]
@@ -50,11 +63,20 @@ def read_status(where: Where) -> Status:
     folder = OutputFolder(where)
     if not folder.location.exists():
         raise InputError(f"{folder.location} does not exist.")
+    # Read first: an attempt that begins meanwhile is not lost.
+    entered = (name for name in recorded_names(folder) or () if name.startswith("attempts/"))
+    newest = max(map(attempt_of, entered), default=0)
     attempt = last_attempt(folder)
-    found = list(runs.published(folder).values())
-    if attempt is None and not found:
+    found = runs.published(folder)
+    lost = [attempt_name(newest)] if newest > (attempt["run"] if attempt else 0) else []
+    lost += [
+        f"{runs.run_folder(number)}/{runs.SUMMARY}"
+        for number in runs.unreadable(folder)
+        if number > max(found, default=0)
+    ]
+    if attempt is None and not found and not lost:
         raise InputError(f"{folder.location} is not the output folder of a run.")
-    return Status(folder, attempt, found)
+    return Status(folder, attempt, list(found.values()), lost)
 
 
 def _attempt_lines(attempt: Record) -> list[str]:

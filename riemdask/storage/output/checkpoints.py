@@ -14,11 +14,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from riemdask.errors import InputError, StoreError
-from riemdask.storage.checksums import is_intact, seal, stamp
+from riemdask.errors import InputError
 from riemdask.storage.location import Location
-from riemdask.storage.output.folder import FORMAT_VERSION, Ledger, OutputFolder, Record
-from riemdask.storage.store_format import CLAIM, NotOurStore, read_manifest
+from riemdask.storage.output.folder import Ledger, OutputFolder, Record, is_sealed
+from riemdask.storage.store_format import CLAIM
 from riemdask.storage.stores import verify_store
 
 INPUT_COPIES = ("stages/input.zarr", "stages/test.zarr")
@@ -65,7 +64,7 @@ class StageStore:
     def commit(self, stage: FinishedStage) -> None:
         record, checkpoint = _records(stage.name, stage.fingerprint)
         stores = [name for name in (self._folder / stage.folder).children() if ".zarr" in name]
-        self._write(record, asdict(stage) | {"files": stores})
+        self._folder.write(record, asdict(stage) | {"files": stores})
         self._ledger.remove([checkpoint])
 
     def discard(self, name: str, fingerprint: str) -> None:
@@ -73,7 +72,7 @@ class StageStore:
 
     def save_checkpoint(self, name: str, fingerprint: str, state: str) -> None:
         self._ledger.enter(_records(name, fingerprint))
-        self._write(_records(name, fingerprint)[1], {"state": state})
+        self._folder.write(_records(name, fingerprint)[1], {"state": state})
 
     def load_checkpoint(self, name: str, fingerprint: str) -> str | None:
         record = self._read(_records(name, fingerprint)[1])
@@ -105,43 +104,24 @@ class StageStore:
         unused = self._ledger.below("stages") - keep - set(INPUT_COPIES)
         self._ledger.remove(sorted(unused, key=lambda name: not name.endswith(".json")))
 
-    def _write(self, name: str, record: Record) -> None:
-        stamped = {"format_version": FORMAT_VERSION, **stamp(), **record}
-        (self._folder / name).write(seal(stamped))
-
     def _read(self, name: str) -> Record | None:
-        record = read_record(self._folder, name)
+        record = _sealed_record(self._folder, name)
         if record is None and (self._folder / name).exists():
             self._report(f"{self._folder / name} is damaged, and is not used.")
             self._ledger.remove([name])
         return record
 
 
-def read_record(folder: OutputFolder, name: str) -> Record | None:
-    """Sealed, since a changed digit would still parse, and a run would go on from a wrong mean."""
+def _sealed_record(folder: OutputFolder, name: str) -> Record | None:
     record = folder.read(name)
-    # The first release's have another checksum. They are for its code only, so none is reused.
-    if record is None or "checksum" in record or is_intact((folder / name).read()):
-        return record
-    return None
+    return record if record is not None and is_sealed(record) else None
 
 
 def self_evident_stages(folder: OutputFolder, known: set[str]) -> set[str]:
     """Whole records of stages that are not `known`, and the folders that they name."""
     names = {f"stages/{name}" for name in (folder / "stages").children()} - known
-    records = {name: read_record(folder, name) for name in filter(_RECORD.fullmatch, names)}
+    records = {name: _sealed_record(folder, name) for name in filter(_RECORD.fullmatch, names)}
     return {own for name, r in records.items() if r for own in (name, r.get("folder", name))}
-
-
-def is_input_copy(store: Location) -> bool:
-    """Whether a store that no ledger lists is a run's copy of its input, whole or not."""
-    try:
-        manifest = read_manifest(store)
-    except StoreError as error:
-        return not isinstance(error, NotOurStore)
-    if manifest is None:
-        return bool(store.files() & {CLAIM, "X/zarr.json"})
-    return "origin" in manifest.attrs
 
 
 def _records(name: str, fingerprint: str) -> tuple[str, str]:

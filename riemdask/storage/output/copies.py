@@ -5,8 +5,6 @@ the summaries' checksums record.
 """
 
 import contextlib
-import hashlib
-import itertools
 import logging
 import os
 import re
@@ -16,7 +14,7 @@ from typing import Literal
 from riemdask.storage.checksums import file_checksum
 from riemdask.storage.location import Location
 from riemdask.storage.output import runs
-from riemdask.storage.output.folder import Ledger, OutputFolder, Record, encode
+from riemdask.storage.output.folder import Ledger, OutputFolder, Record
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +61,8 @@ class Copies:
         link = self._folder / LATEST
         if _is_link(link):
             named = re.search(r"runs[/\\](\d{6,})$", os.readlink(link.url))
-            ours = named is not None and (int(named[1]) in self._published or not link.exists())
+            numbers = [*self._published, *runs.unreadable(self._folder)]
+            ours = named is not None and (int(named[1]) in numbers or not link.exists())
         else:
             ours = runs.read_summary(self._folder, f"{LATEST}/") is not None
         if not ours:
@@ -77,7 +76,7 @@ class Copies:
             if checksum(original) != expected and checksum(copy) == expected:
                 report(f"{original} was missing or changed, and is restored from its copy.")
                 if original.exists() and not _begins(copy, original):
-                    self._set_aside(original, report)
+                    report(self._folder.set_aside(original))
                 copy.copy_to(original)
 
     def refresh(self, ledger: Ledger, report: Callable[[str], None]) -> None:
@@ -95,7 +94,7 @@ class Copies:
                 report(f"{copy} was {'missing' if standing == 'absent' else standing}.")
             try:
                 if standing == "edited":
-                    self._set_aside(copy, report)
+                    report(self._folder.set_aside(copy))
                 if wanted:
                     (self._folder / own / name).copy_to(copy)
                 elif standing != "absent" and name != runs.SUMMARY:
@@ -112,16 +111,22 @@ class Copies:
             return "absent"
         if (found := checksum(copy)) is None:
             return "foreign"
-        if self._newest is not None and found == _checksums(self._newest).get(name):
+        if name == runs.SUMMARY and (shown := self._folder.read(name, "run", "files")):
+            return "current" if shown == self._newest else "outdated"
+        if self._newest is not None and found == _checksum_in(self._newest, name):
             return "current"
         summaries = [*self._published.values(), *filter(None, [self._shown])]
-        if any(found == _checksums(summary).get(name) for summary in summaries):
+        if any(found == _checksum_in(summary, name) for summary in summaries):
             return "outdated"
-        for number, summary in self._published.items():
-            original = self._folder / runs.run_folder(number) / name
-            if name in (*summary["files"], runs.SUMMARY) and _begins(original, copy):
-                # The first release kept no checksums.
-                return "outdated" if checksum(original) == found else "cut short"
+        originals = [
+            self._folder / runs.run_folder(number) / name
+            for number, summary in self._published.items()
+            if name in (*summary["files"], runs.SUMMARY)
+        ]
+        if any(_begins(original, copy) for original in originals):
+            return "cut short"
+        if any(_is_as_long(original, copy) for original in originals):
+            return "edited"
         still_written = self._newest and name in (*self._newest["files"], runs.SUMMARY)
         return "edited" if still_written and self._was_copied(name) else "foreign"
 
@@ -129,13 +134,6 @@ class Copies:
         if name == runs.SUMMARY:
             return len(self._published) > 1 or self._standing(runs.REPORT) == "current"
         return self._shown is not None and name in self._shown["files"]
-
-    def _set_aside(self, file: Location, report: Callable[[str], None]) -> None:
-        stem, _, suffix = file.name.rpartition(".")
-        places = (self._folder / f"{stem}.edited-{n}.{suffix}" for n in itertools.count(1))
-        place = next(place for place in places if not place.exists())
-        file.copy_to(place)
-        report(f"{file} was not as it was written. What it held is kept as {place.name}.")
 
     def _link(self, own: str, ledger: Ledger, report: Callable[[str], None]) -> None:
         link = self._folder / LATEST
@@ -163,9 +161,12 @@ class Copies:
             self._folder.location.remove_files({name, LATEST})
 
 
-def _checksums(summary: Record) -> dict[str, str]:
-    own = hashlib.sha256(encode(summary)).hexdigest()
-    return {**summary.get("checksums", {}), runs.SUMMARY: own}
+def _checksum_in(summary: Record, name: str) -> str | None:
+    return summary.get("checksums", {}).get(name)
+
+
+def _is_as_long(original: Location, copy: Location) -> bool:
+    return original.is_file() and original.fs.size(original.path) == copy.fs.size(copy.path)
 
 
 def _is_link(place: Location) -> bool:

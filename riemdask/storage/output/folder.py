@@ -1,6 +1,7 @@
 """An output folder at any fsspec URL: its small JSON records, and the ledger of what runs wrote."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -8,11 +9,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from riemdask.errors import InputError, StoreError
+from riemdask.storage.checksums import SEAL, is_intact, seal
 from riemdask.storage.location import Location, Where, undrafted
 from riemdask.storage.store_format import ROOT
 from riemdask.storage.stores import is_store_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Record = dict[str, Any]
 # Two copies, so that the loss of one loses nothing.
 COPIES = (".riemdask-ledger", ".riemdask-ledger-spare")
@@ -43,11 +45,15 @@ class OutputFolder:
         return sorted({int(stem) for stem in stems if len(stem) >= 6 and stem.isdecimal()})
 
     def read(self, name: str, *keys: str, **values: Any) -> Record | None:
-        """The record with these `keys` and `values`; None for anything else, or for nothing."""
+        """The whole record with these `keys` and `values`; None for anything else, or nothing."""
         try:
-            record = json.loads((self / name).read())
+            content = (self / name).read()
+            record = json.loads(content)
             version = int(record["format_version"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, OverflowError):
+            return None
+        # Format 1 had no seals. To pass for that, both the version and the seal's key must change.
+        if not (is_intact(content) or (version == 1 and not is_sealed(record))):
             return None
         if any(record.get(key) != value for key, value in values.items()) or keys - record.keys():
             return None
@@ -63,6 +69,14 @@ class OutputFolder:
         """Readers see the old record or the new, never a part."""
         (self / name).write(encode(record))
 
+    def set_aside(self, file: Location) -> str:
+        """Copy a file of ours that somebody may have edited to a free name; say so."""
+        stem, _, suffix = file.name.rpartition(".")
+        places = (self / f"{stem}.edited-{number}.{suffix}" for number in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        file.copy_to(place)
+        return f"{file} was not as it was written. What it held is kept as {place.name}."
+
     def in_the_way(self, name: str) -> InputError:
         return InputError(
             f"{self / name} is in the way, and no run wrote it. Move it, or choose another "
@@ -71,12 +85,18 @@ class OutputFolder:
 
 
 def encode(record: Record) -> bytes:
-    stamped = {"format_version": FORMAT_VERSION, **record}
-    return (json.dumps(stamped, indent=2, allow_nan=False) + "\n").encode()
+    """Sealed, since a changed digit would still parse."""
+    stamp = {"format_version": FORMAT_VERSION, SEAL: ""}
+    content = {key: value for key, value in record.items() if key not in stamp}
+    return seal((json.dumps(stamp | content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def is_sealed(record: Record) -> bool:
+    return SEAL in record
 
 
 def recorded_names(folder: OutputFolder) -> set[str] | None:
-    """None where there is no ledger: in a new folder, or in one from the first release."""
+    """None where there is no ledger: in a new folder, or in one that has lost both copies."""
     record = folder.read(COPIES[0], "names") or folder.read(COPIES[1], "names")
     return None if record is None else set(filter(_NAME.fullmatch, record["names"]))
 

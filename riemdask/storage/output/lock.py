@@ -28,6 +28,8 @@ LEASE_SECONDS = 60.0
 # Clocks of different hosts are trusted no further than this.
 _CLOCK_SKEW_SECONDS = 900.0
 _NUMBERED = re.compile(r"(?:attempts/|runs/|stages/[a-z-]+\.)(\d{6,})\b")
+_KEYS = ("state", "started", "heartbeat", "host", "pid", "process_started", "process_table")
+_STATES = ("running", "succeeded", "unchanged", "failed", "stopped")
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +151,8 @@ def _free_number(folder: OutputFolder, after: int) -> int:
 
 
 def _read(folder: OutputFolder, number: int) -> Record | None:
-    return folder.read(attempt_name(number), "state", "heartbeat", run=number)
+    record = folder.read(attempt_name(number), *_KEYS, run=number)
+    return record if record is not None and record["state"] in _STATES else None
 
 
 def _holds(folder: OutputFolder, owner: Record) -> bool:

@@ -1,14 +1,18 @@
 """Published runs: each is a numbered folder that counts once its summary.json is there."""
 
+from collections.abc import Sequence
+
 import xarray as xr
 
 from riemdask.errors import InputError, StoreError
 from riemdask.storage.location import Where
-from riemdask.storage.output.folder import OutputFolder, Record
+from riemdask.storage.output.folder import OutputFolder, Record, is_sealed
+from riemdask.storage.output.migration import Disputed, agreed_summary
 from riemdask.storage.stores import is_store, open_store
 
 SUMMARY = "summary.json"
 SPARE_SUMMARY = ".summary-spare"
+SUMMARIES = (SUMMARY, SPARE_SUMMARY)
 RESULTS = "results.zarr"
 MODEL = "model.zarr"
 REGRESSOR = "regressor.zarr"
@@ -16,6 +20,7 @@ CLASSIFIER = "classifier.zarr"
 REPORT = "report.html"
 PERFORMANCE = "performance.html"
 CORRELATIONS = "correlations.csv"
+_KEYS = ("run", "finished", "files", "fingerprint", "stages")
 
 
 def open_results(path: Where, run: int | None = None) -> xr.Dataset:
@@ -50,7 +55,7 @@ def open_results(path: Where, run: int | None = None) -> xr.Dataset:
     folder = OutputFolder(path)
     finished = published(folder)
     if run is None and not finished and (folder / RESULTS).exists():
-        summary = folder.read(SUMMARY) or folder.read(SPARE_SUMMARY)
+        summary = _believed(folder, SUMMARIES)
         if summary is None:
             raise StoreError(
                 f"{folder.location} is not a finished run: it has no whole {SUMMARY}.",
@@ -58,7 +63,9 @@ def open_results(path: Where, run: int | None = None) -> xr.Dataset:
             )
         return open_store(folder / RESULTS, "result").assign_attrs(summary=summary)
     if run is None:
-        _require_none_damaged(folder, after=max(finished, default=0))
+        require_newest_readable(folder)
+    elif run in unreadable(folder):
+        raise _damaged(folder, run)
     if not finished:
         raise InputError(f"{folder.location} holds no finished run.")
     if run is not None and run not in finished:
@@ -74,30 +81,72 @@ def run_folder(number: int) -> str:
 
 def published(folder: OutputFolder) -> dict[int, Record]:
     """The summaries of the finished runs, oldest first. Other programs' folders don't count."""
-    found = {}
+    found, dispute = {}, None
     for number in folder.numbers("runs"):
         own = run_folder(number)
-        summary = read_summary(folder, f"{own}/", run=number)
-        if summary is None and (folder / own / RESULTS).exists():
-            summary = read_summary(folder, "", run=number)
-        if summary is not None:
-            found[number] = summary
+        names = [f"{own}/{name}" for name in SUMMARIES]
+        if (folder / own / RESULTS).exists():
+            names.append(SUMMARY)
+        try:
+            if summary := _believed(folder, names, *_KEYS, run=number):
+                found[number] = summary
+                dispute = None
+        except Disputed as error:
+            dispute = error
+    # Only the newest run is worth a stop: the copies at the top and a kept model depend on it.
+    if dispute is not None:
+        raise dispute
     return found
 
 
-def read_summary(folder: OutputFolder, prefix: str, **values: int) -> Record | None:
+def read_summary(folder: OutputFolder, prefix: str) -> Record | None:
     """A run's summary among the files whose names begin with `prefix`, or its spare."""
-    for name in (SUMMARY, SPARE_SUMMARY):
-        if summary := folder.read(prefix + name, "run", "files", "fingerprint", **values):
-            return summary
-    return None
+    return _believed(folder, [prefix + name for name in SUMMARIES], *_KEYS)
 
 
-def _require_none_damaged(folder: OutputFolder, after: int) -> None:
+def unreadable(folder: OutputFolder) -> list[int]:
+    """The runs that were published, and of whose summary no copy can be believed."""
+    whole = published(folder)
+    others = [number for number in folder.numbers("runs") if number not in whole]
+    suspects = [number for number in others if _was_published(folder, number)]
+    # One may have been published since the first look.
+    return sorted(set(suspects) - published(folder).keys()) if suspects else []
+
+
+def require_newest_readable(folder: OutputFolder, advice: str = "The next run mends it.") -> None:
     """An earlier run must not pass for the newest."""
-    for own in (run_folder(number) for number in folder.numbers("runs") if number > after):
-        has_summary = (folder / own / SUMMARY).exists() and is_store(folder / own / RESULTS)
-        if has_summary and read_summary(folder, f"{own}/") is None:
-            raise StoreError(
-                f"{folder / own / SUMMARY} is damaged. The next run mends it.", folder / own
-            )
+    newest = max(unreadable(folder), default=0)
+    if newest > max(published(folder), default=0):
+        raise _damaged(folder, newest, advice)
+
+
+def _was_published(folder: OutputFolder, number: int) -> bool:
+    """A user's copy of a run under another number wasn't."""
+    names = [f"{run_folder(number)}/{name}" for name in SUMMARIES]
+    summaries = filter(None, (folder.read(name, *_KEYS) for name in names))
+    if any(summary["run"] != number for summary in summaries):
+        return False
+    if not any((folder / name).exists() for name in names):
+        return False
+    try:
+        return is_store(folder / run_folder(number) / RESULTS)
+    except StoreError:
+        return True
+
+
+def _believed(
+    folder: OutputFolder, names: Sequence[str], *keys: str, **values: int
+) -> Record | None:
+    """The first whole copy of a summary."""
+    unsealed = {}
+    for name in names:
+        if summary := folder.read(name, *keys, **values):
+            if is_sealed(summary):
+                return summary
+            unsealed[name] = summary
+    return agreed_summary(folder, unsealed) if unsealed else None
+
+
+def _damaged(folder: OutputFolder, number: int, advice: str = "") -> StoreError:
+    own = folder / run_folder(number)
+    return StoreError(f"{own / SUMMARY} is damaged, and no copy is whole. {advice}".strip(), own)

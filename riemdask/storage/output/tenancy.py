@@ -8,12 +8,7 @@ from typing import Any
 from riemdask.errors import InputError, RiemdaskError, StoreError
 from riemdask.storage.location import Location
 from riemdask.storage.output import runs
-from riemdask.storage.output.checkpoints import (
-    INPUT_COPIES,
-    StageStore,
-    is_input_copy,
-    self_evident_stages,
-)
+from riemdask.storage.output.checkpoints import StageStore, self_evident_stages
 from riemdask.storage.output.copies import CLAIMED_AT_ONCE, COPIED, Copies, checksum
 from riemdask.storage.output.folder import (
     COPIES,
@@ -24,17 +19,18 @@ from riemdask.storage.output.folder import (
     recorded_names,
 )
 from riemdask.storage.output.lock import Attempt, attempt_name, attempt_of, attempts
+from riemdask.storage.output.migration import migrate
 from riemdask.storage.stores import verify_store
 
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS_KEPT = 20
-_SUMMARIES = (runs.SPARE_SUMMARY, runs.SUMMARY)
 
 
 def require_usable(folder: OutputFolder, names: Iterable[str] = ()) -> None:
     """Refuse a folder in which somebody else's files stand where a run writes `names`."""
-    present, recorded = folder.entries(), recorded_names(folder)
+    present = folder.entries()
+    recorded = recorded_names(folder)
     for name in sorted(present & {"attempts", "runs", "stages"}):
         if (folder / name).is_file():
             raise folder.in_the_way(name)
@@ -66,6 +62,7 @@ class Tenancy:
         self._ledger = ledger = Ledger(self.folder, self.attempt.require_held)
         self.stages = StageStore(ledger, self.report)
         earlier = [r for r in attempts(self.folder) if r["run"] != self.attempt.number]
+        migrate(ledger, runs.published(self.folder), earlier, self.report)
         if not ledger.is_new:
             self._report_losses(earlier)
         finished = runs.published(self.folder)
@@ -73,6 +70,10 @@ class Tenancy:
         ledger.remove_drafts(*COPIED, but=attempt_name(self.attempt.number))
         for number, summary in finished.items():
             self._mend_summary(number, summary)
+        for number in runs.unreadable(self.folder):
+            self.report(
+                f"No copy of the summary in {self.folder / runs.run_folder(number)} is whole."
+            )
         Copies(self.folder).mend_originals(self.report)
         self._prune()
 
@@ -111,14 +112,15 @@ class Tenancy:
     def publish(self, summary: Record) -> Record:
         """Make the run count: its results appear with the one write of its summary."""
         own = runs.run_folder(self.attempt.number)
-        names = sorted(name.rpartition("/")[2] for name in self._ledger.below(own))
+        written = self._ledger.below(own) - self._ledger.absent()
+        names = sorted(name.rpartition("/")[2] for name in written)
         Copies(self.folder).require_free(names)
         summary = summary | {
             "files": {name: f"{own}/{name}" for name in names},
             "checksums": {name: checksum(self.own / name) for name in names if name in COPIED},
         }
-        self._ledger.enter(f"{own}/{name}" for name in _SUMMARIES)
-        for name in reversed(_SUMMARIES):
+        self._ledger.enter(f"{own}/{name}" for name in runs.SUMMARIES)
+        for name in runs.SUMMARIES:
             self.folder.write(f"{own}/{name}", summary)
         return summary
 
@@ -126,7 +128,8 @@ class Tenancy:
         """After a success: refresh the copies, and remove the runs that are no longer kept."""
         Copies(self.folder).refresh(self._ledger, self.report)
         finished = [n for n in runs.published(self.folder) if n not in self._superseded]
-        self._prune(finished[-self.keep :])
+        earlier = [number for number in runs.unreadable(self.folder) if number < finished[-1]]
+        self._prune(sorted(finished + earlier)[-self.keep :])
 
     def leave(self, state: str, **fields: Any) -> None:
         """Release the folder. On a full disk, pruning makes the room to record a failure."""
@@ -144,19 +147,8 @@ class Tenancy:
         names |= self_evident_stages(self.folder, self._ledger.names)
         for number, summary in finished.items():
             own = runs.run_folder(number)
-            names |= {f"{own}/{name}" for name in (*summary["files"], *_SUMMARIES)}
-        if not self._ledger.is_new or not (earlier or finished):
-            return names
-        # The first release kept no ledger: its attempts' numbers tell what they left.
-        cut_off = {r["run"] for r in earlier if "token" not in r and r.get("exit_code") != 0}
-        stages = {f"stages/{name}" for name in (self.folder / "stages").children()}
-        written = (runs.RESULTS, runs.MODEL, runs.REGRESSOR, *COPIED)
-        return (
-            names
-            | {name for name in INPUT_COPIES if is_input_copy(self.folder / name)}
-            | {name for name in stages if attempt_of(name) in cut_off}
-            | {f"{runs.run_folder(n)}/{name}" for n in cut_off - set(finished) for name in written}
-        )
+            names |= {f"{own}/{name}" for name in (*summary["files"], *runs.SUMMARIES)}
+        return names
 
     def _report_losses(self, earlier: list[Record]) -> None:
         ledger = self._ledger
@@ -174,23 +166,22 @@ class Tenancy:
         ledger.remove(lost)
 
     def _mend_summary(self, number: int, summary: Record) -> None:
-        for name in _SUMMARIES:
+        for name in runs.SUMMARIES:
             file = self.folder / runs.run_folder(number) / name
             if not file.is_file() or file.read() != encode(summary):
-                if name == runs.SUMMARY or "checksums" in summary:
-                    self.report(f"{file} was missing or damaged, and is restored from its copy.")
+                self.report(f"{file} was missing or damaged, and is restored from its copy.")
                 file.write(encode(summary))
 
     def _prune(self, kept: list[int] | None = None) -> None:
         """Remove unfinished runs, finished ones but the `kept`, and the stages that none needs."""
         ledger, finished = self._ledger, runs.published(self.folder)
-        stay = set(finished if kept is None else kept)
+        stay = {*finished, *runs.unreadable(self.folder)} if kept is None else set(kept)
         # Summaries go first, so that nothing that has lost a part still counts as a run.
         gone = sorted(name for name in ledger.below("runs") if attempt_of(name) not in stay)
-        ledger.remove(sorted(gone, key=lambda name: not name.endswith(_SUMMARIES)))
+        ledger.remove(sorted(gone, key=lambda name: not name.endswith(runs.SUMMARIES)))
         ledger.remove(sorted(ledger.below("attempts"), key=attempt_of)[:-_ATTEMPTS_KEPT])
 
-        used = [stage for number in stay for stage in finished[number]["stages"]]
+        used = [stage for number in stay & finished.keys() for stage in finished[number]["stages"]]
         if kept is None:
             # The newest failures that got past their input may be taken up again.
             begun = (_stages_of(r) for r in attempts(self.folder, after=max([0, *finished])))
