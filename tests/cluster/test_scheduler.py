@@ -1,17 +1,27 @@
 """Joining a scheduler that somebody else started."""
 
 import json
+import os
+import pkgutil
+import shutil
 import signal
 import socket
 import threading
+from pathlib import Path
 
 import pytest
-from distributed import Security
+from distributed import Security, get_client
 
+import riemdask
 from riemdask import __version__
 from riemdask.errors import ClusterError, InputError
 from riemdask.pipeline.cluster.client import open_cluster
 from riemdask.pipeline.cluster.settings import ClusterSettings
+from riemdask.pipeline.cluster.watch import Watchdog
+from riemdask.pipeline.commands.status import read_status
+from riemdask.pipeline.config_file import load_config
+from riemdask.pipeline.run import run as run_pipeline
+from riemdask.pipeline.stages import Stage
 from tests.cluster.processes import add_up, endless_task, wait_until
 
 pytestmark = pytest.mark.slow
@@ -71,6 +81,57 @@ def test_mismatched_workers_are_named_before_work_starts(site):
     assert described.keys() == {"stale", "bare"}
     assert "has riemdask 0.0.1" in described["stale"]
     assert "has no riemdask" in described["bare"]
+
+
+def worker_with_a_copy(site, name, change=""):
+    """Its riemdask lies in a folder of its own. Returns a file of that."""
+    folder = site.file.with_name(name)
+    file = shutil.copytree(Path(riemdask.__file__).parent, folder / "riemdask") / "errors.py"
+    file.write_text(file.read_text() + change)
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    site.worker(name, "--preload", "import riemdask._source", cwd=folder, env=environment)
+    return file
+
+
+def test_a_worker_is_judged_by_the_code_that_it_loaded_wherever_that_lies(site):
+    site.scheduler()
+    same = worker_with_a_copy(site, "same")
+    with site.join() as cluster:
+        (used,) = cluster.client.run(pkgutil.resolve_name, "riemdask.errors:__file__").values()
+        assert Path(used) == same
+    worker_with_a_copy(site, "other", "CHANGED = True\n")
+    upgraded = worker_with_a_copy(site, "upgraded", "CHANGED = True\n")
+    site.wait_for(3)
+    shutil.copy(same, upgraded)
+    message = refusal(scheduler_file=site.file)
+    described = {part.split(" at ")[0].split()[-1]: part for part in message.split(";")}
+    assert described.keys() == {"other", "upgraded"}
+    assert "other code under the same version" in described["other"]
+    assert "changed on its disk" in described["upgraded"]
+    assert message.endswith("restart the scheduler and the workers.")
+
+
+def test_nothing_is_kept_that_a_latecomer_may_have_worked_on(site, study, monkeypatch):
+    """Though the watchdog's next roll call is yet to come."""
+
+    async def only_one_roll_call(watchdog, needed):
+        await watchdog._take_roll()
+        watchdog._ready.set_result(needed)
+
+    def save_once_it_has_joined(stage, estimator, save=Stage.save):
+        worker_with_a_copy(site, "late", "CHANGED = True\n")
+        wait_until(lambda: len(get_client().nthreads()) == 2)
+        save(stage, estimator)
+
+    site.scheduler()
+    site.worker("good")
+    site.wait_for(1)
+    monkeypatch.setattr(Watchdog, "_keep_watch", only_one_roll_call)
+    monkeypatch.setattr(Stage, "save", save_once_it_has_joined)
+    with pytest.raises(ClusterError, match=r"worker late at .* has other code"):
+        run_pipeline(load_config(study / "run.toml", scheduler=str(site.file)))
+    assert read_status(study / "run-results").exit_code == 4
+    assert not list(study.glob("run-results/stages/*.json"))
 
 
 def test_a_scheduler_without_riemdask_is_named(site):

@@ -1,15 +1,19 @@
+import shlex
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+from dask_jobqueue.pbs import PBSJob
+from dask_jobqueue.slurm import SLURMJob
 from pydantic import ValidationError
 
 from riemdask.errors import ClusterError, InputError, MissingExtraError
 from riemdask.pipeline.cluster import start
 from riemdask.pipeline.cluster.client import open_cluster
-from riemdask.pipeline.cluster.settings import ClusterSettings
+from riemdask.pipeline.cluster.jobs import job_options
+from riemdask.pipeline.cluster.settings import ClusterSettings, JobSettings
 
 SLURM = {"kind": "slurm", "workers": 4, "jobs": {"interface": "lo"}}
 TLS = {"ca_file": "ca.pem", "cert": "cert.pem", "key": "key.pem"}
@@ -65,6 +69,50 @@ def test_paths_are_anchored_at_the_configuration(tmp_path):
     assert settings.tls.cert == tmp_path / "cert.pem"
     assert settings.tls.key == Path("/keys/key.pem")
     assert settings.jobs.log_directory == tmp_path / "riemdask-jobs"
+
+
+@pytest.mark.parametrize("kind", ["slurm", "pbs"])
+@pytest.mark.parametrize("mark", ["\n", "\r", "\\"])
+def test_no_folder_can_end_a_directive(kind, mark, tmp_path):
+    name = f"logs{mark}echo text"
+    own = {"interface": "lo", "log_directory": name}
+    for settings in (
+        ClusterSettings(kind=kind, workers=1, tls=TLS, jobs=own),
+        ClusterSettings(**SLURM | {"kind": kind}, tls=TLS).relative_to(tmp_path / name),
+    ):
+        with pytest.raises(InputError, match=r"cluster\.jobs\.log_directory"):
+            job_options(settings, settings.tls)
+
+
+@pytest.mark.parametrize(
+    "key", sorted(JobSettings.model_fields.keys() - {"prologue", "log_directory"})
+)
+def test_no_other_setting_of_a_job_takes_a_line_break(key):
+    for value in ("a\n", "a\necho text", ["a\necho text"]):
+        with pytest.raises(ValidationError, match=key):
+            JobSettings(**{"interface": "lo", key: value})
+
+
+@pytest.mark.parametrize("kind", ["slurm", "pbs"])
+def test_paths_reach_a_jobs_worker_as_they_were_written(kind, tmp_path, monkeypatch):
+    awkward = "a 'b' \"c\" $(echo d) `echo e`; echo f #"
+    here = tmp_path / f"{awkward}\necho g"
+    here.mkdir()
+    monkeypatch.chdir(here)
+    python = here / "python"
+    python.write_text('#!/bin/sh\nprintf "%s\\0" "$PWD" "$@"\n')
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    jobs = {"interface": "lo", "log_directory": tmp_path / awkward}
+    settings = ClusterSettings(kind=kind, workers=1, tls=TLS, jobs=jobs)
+    job_class = {"slurm": SLURMJob, "pbs": PBSJob}[kind]
+    script = job_class("tls://127.0.0.1:1", **job_options(settings, settings.tls)).job_script()
+    folder, *arguments = subprocess.check_output(["sh", "-c", script], text=True).split("\0")
+    assert folder == str(here)
+    assert arguments[arguments.index("--tls-key") + 1] == str(here / "key.pem")
+    assert arguments[-1] == ""
+    (directive,) = (line for line in script.splitlines() if " -o " in line or "--output" in line)
+    assert f"{tmp_path / awkward}/" in shlex.split(directive)[-1]
 
 
 def test_the_sample_configuration_is_valid():

@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
@@ -83,10 +83,18 @@ class Compute:
         with _stage_progress(name, self._cluster.client if self._cluster else None):
             yield
 
-    def save_performance_report(self) -> None:
+    def require_checked_workers(self) -> None:
+        """A worker takes tasks as soon as it joins, so nothing is kept before its code is known."""
+        if self._cluster is not None:
+            self._cluster.watchdog.check_newcomers()
+
+    def save_performance_report(self, warn: Callable[[str], None]) -> None:
         """Only after success: it takes an answer from the scheduler, which may be gone."""
-        if self._performance is not None:
-            self._performance.__exit__(None, None, None)
+        try:
+            if self._performance is not None:
+                self._performance.__exit__(None, None, None)
+        except Exception as error:  # Dask's figures are never worth a run
+            warn(f"Dask's performance report could not be made: {error!r}")
 
     def summary(self) -> dict[str, Any]:
         cluster = self._cluster.summary() if self._cluster else {}

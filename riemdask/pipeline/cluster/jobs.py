@@ -19,7 +19,7 @@ from distributed import Security
 
 from riemdask.errors import ClusterError, InputError, MissingExtraError
 from riemdask.pipeline.cluster.forking import WORKER_ENVIRONMENT
-from riemdask.pipeline.cluster.settings import ClusterSettings, TlsSettings
+from riemdask.pipeline.cluster.settings import ClusterSettings, JobSettings, TlsSettings
 from riemdask.pipeline.cluster.start import (
     ANY_LOOPBACK_PORT,
     close_on_exit,
@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 _DEFAULT_MEMORY = 2 * 2**30
 _QUEUE_POLL_SECONDS = 10.0
 _FALSE_STARTS = 3
+# A directive ends with its line, whatever is quoted; and Slurm drops a backslash from a log's name.
+_UNQUOTABLE = re.compile(r"[\x00-\x1f\x7f\\]")
 
 
 class JobPool:
@@ -52,7 +54,7 @@ class JobPool:
                 f"cluster.jobs.interface: this machine has no {jobs.interface!r}; "
                 f"it has {', '.join(psutil.net_if_addrs())}."
             )
-        self._logs = jobs.log_directory.absolute()
+        self._logs = _log_directory(jobs)
         self._logs.mkdir(parents=True, exist_ok=True)
         tls = settings.tls or _temporary_certificates(stack, self._logs)
         self.cluster = start_scheduler(
@@ -159,7 +161,7 @@ def job_options(settings: ClusterSettings, tls: TlsSettings) -> dict[str, Any]:
     """Arguments of dask-jobqueue's job class, which pastes them into a script unquoted."""
     jobs = settings.jobs
     assert jobs is not None
-    logs = jobs.log_directory.absolute()
+    logs = _log_directory(jobs)
     log_directives = {
         "slurm": [f"--output={shlex.quote(str(logs).replace('%', '%%'))}/%j.log"],
         "pbs": ["-j oe", f"-o {shlex.quote(str(logs))}/"],
@@ -186,6 +188,17 @@ def job_options(settings: ClusterSettings, tls: TlsSettings) -> dict[str, Any]:
         ],
         "worker_extra_args": arguments,
     }
+
+
+def _log_directory(jobs: JobSettings) -> Path:
+    """Checked in full, since the folders above it stand in the script too."""
+    logs = jobs.log_directory.absolute()
+    if _UNQUOTABLE.search(str(logs)):
+        raise InputError(
+            f"cluster.jobs.log_directory is {str(logs)!r}, and a job script can't name a folder "
+            "with a line break, another control character or a backslash. Choose another."
+        )
+    return logs
 
 
 def _job_of(worker_name: str) -> str:

@@ -13,7 +13,7 @@ MOST_WORKERS = 10_000
 LEAST_MEMORY = 500_000_000
 _HOST_AND_PORT = r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}"
 _Word = Annotated[str, Field(pattern=r"^[\w@:.,/+-]+$")]
-_Line = Annotated[str, Field(pattern=r"^[^\n]*$")]
+_Line = Annotated[str, Field(pattern=r"^[^\n\r\x00]*$")]
 
 
 class _Section(BaseModel):

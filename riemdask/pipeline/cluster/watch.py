@@ -5,7 +5,7 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Awaitable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import psutil
 from distributed import Client
 
+from riemdask._source import SOURCE
 from riemdask._version import __version__
 from riemdask.errors import ClusterError
 from riemdask.pipeline.cluster import internals
@@ -27,6 +28,7 @@ _TICK = 0.5
 _MEMORY_TICKS = 60
 _ANSWER_SECONDS = 5.0
 _MOST_NAMED = 5
+_HASH_SHOWN = 8
 # A worker's heart beats on while it solves or compiles, because both release the GIL.
 _FROZEN_SECONDS = 50.0
 _PULSE_SECONDS = 5.0
@@ -35,6 +37,7 @@ _MISSED_BEATS = 3
 _RESTART_SECONDS = 10
 # A function of the standard library, which a worker without riemdask can still unpickle.
 _ASK_VERSION = (pkgutil.resolve_name, "riemdask:__version__")
+_ASK_HASHES = (pkgutil.resolve_name, "riemdask._source:SOURCE.hashes")
 
 
 class Watchdog:
@@ -53,6 +56,7 @@ class Watchdog:
         self._ready: Future[int] = Future()
         self._task: Future[None] | None = None
         self._line = internals.SchedulerLine(client)
+        self._roll_call = asyncio.Lock()
         self._present: set[str] = set()
         self._seen: dict[str, dict[str, Any]] = {}
         self._most_at_once = 0
@@ -65,6 +69,15 @@ class Watchdog:
     def stop(self) -> None:
         if self._task is not None:
             self._task.cancel()
+
+    def check_newcomers(self) -> None:
+        """Block until every worker that has joined so far is checked."""
+        roll = self._submit(self._take_roll())
+        while self._failure is None and not wait([roll], _TICK).done:
+            pass
+        if self._failure is not None:
+            raise ClusterError(self._failure)
+        roll.result()
 
     def diagnose(self) -> str | None:
         """What has gone wrong with the cluster, if anything, as of now."""
@@ -160,41 +173,50 @@ class Watchdog:
                     self._pool.give_up(names[address])
 
     async def _take_roll(self) -> None:
-        connected = await self._ask(self._line.connected())
-        for address in sorted(self._present - connected):
-            logger.warning("Lost worker %s; its tasks will be redone.", self._describe(address))
-        self._present &= connected
-        if connected - self._present:
-            await self._admit(connected - self._present)
-        self._most_at_once = max(self._most_at_once, len(self._present))
+        async with self._roll_call:
+            connected = await self._ask(self._line.connected())
+            for address in sorted(self._present - connected):
+                logger.warning("Lost worker %s; its tasks will be redone.", self._describe(address))
+            self._present &= connected
+            if connected - self._present:
+                await self._admit(connected - self._present)
+            self._most_at_once = max(self._most_at_once, len(self._present))
 
     async def _admit(self, joined: set[str]) -> None:
         known = await self._ask(self._line.workers())
-        asked = self._client.run(*_ASK_VERSION, workers=sorted(joined), on_error="return")
-        versions = await self._answer(asked, "A worker", at_least=2 * _FROZEN_SECONDS)
+        asked = (
+            self._client.run(*question, workers=sorted(joined), on_error="return")
+            for question in (_ASK_VERSION, _ASK_HASHES)
+        )
+        answers = asyncio.gather(*asked)
+        versions, hashes = await self._answer(answers, "A worker", at_least=2 * _FROZEN_SECONDS)
         wrong = []
-        for address, version in sorted(versions.items()):
-            if address not in known or isinstance(version, OSError):
+        for address in sorted(known.keys() & versions.keys() & hashes.keys()):
+            if isinstance(versions[address], OSError) or isinstance(hashes[address], OSError):
                 continue  # gone again already
+            name = str(known[address]["name"])
+            if other := _other_code(versions[address], hashes[address]):
+                wrong.append(f"worker {_describe(address, name)} has {other}")
+                continue
             self._present.add(address)
             self._seen[address] = {
-                "name": str(known[address]["name"]),
+                "name": name,
                 "threads": known[address]["nthreads"],
                 "memory_limit": known[address]["memory_limit"] or None,
                 "peak_memory": None,
             }
-            if version != __version__:
-                wrong.append(f"worker {self._describe(address)} has {_version_text(version)}")
         _require_none(wrong)
 
     async def _check_scheduler(self) -> None:
         """The scheduler unpickles every graph, so it needs riemdask too."""
-        try:
-            version = await self._answer(self._client.run_on_scheduler(*_ASK_VERSION))
-        except (ImportError, AttributeError) as error:
-            version = error
-        if version != __version__:
-            _require_none([f"the scheduler at {self._address} has {_version_text(version)}"])
+        answers = []
+        for question in (_ASK_VERSION, _ASK_HASHES):
+            try:
+                answers.append(await self._answer(self._client.run_on_scheduler(*question)))
+            except (ImportError, AttributeError) as error:
+                answers.append(error)
+        if other := _other_code(*answers):
+            _require_none([f"the scheduler at {self._address} has {other}"])
 
     async def _read_memory(self) -> None:
         with suppress(Exception):  # a reading is never worth a run
@@ -241,26 +263,45 @@ def _describe(address: str, name: str) -> str:
     return address if name == address else f"{name} at {address}"
 
 
-def _version_text(version: Any) -> str:
+def _other_code(version: Any, hashes: Any) -> str | None:
+    """What a process has in place of the driver's code. Either answer may be an exception."""
     if isinstance(version, ModuleNotFoundError) and version.name in (None, "riemdask"):
         return "no riemdask"
     if isinstance(version, Exception):
         return f"a riemdask that fails to import ({version})"
-    return f"riemdask {version}"
+    if version != __version__:
+        return f"riemdask {version}"
+    if isinstance(hashes, Exception):
+        return "other code under the same version"
+    loaded, installed = hashes
+    if loaded != installed:
+        return "code that has changed on its disk since it was loaded"
+    if loaded != SOURCE.loaded:
+        return f"other code under the same version ({loaded[:_HASH_SHOWN]})"
+    return None
 
 
 def _require_none(wrong: list[str]) -> None:
     if wrong:
         raise ClusterError(
-            f"This is riemdask {__version__}, but {listed(wrong, _MOST_NAMED, '; ')}. "
-            "Install the same version everywhere."
+            f"This is riemdask {__version__} ({SOURCE.loaded[:_HASH_SHOWN]}), but "
+            f"{listed(wrong, _MOST_NAMED, '; ')}. Install the same release or commit everywhere, "
+            "and then restart the scheduler and the workers."
         )
 
 
-def peak_memory() -> int:
-    """The most resident memory that this process has held, in bytes."""
+def peak_memory() -> int | None:
+    """The most resident memory that this process has held, in bytes, if the system tells."""
+    try:
+        return _read_peak_memory()
+    except Exception as error:  # a reading is never worth a run
+        logger.debug("The peak memory is unknown: %r", error)
+        return None
+
+
+def _read_peak_memory() -> int:
     if sys.platform == "linux":
-        # `getrusage` won't do here: a child starts with its parent's mark.
+        # `getrusage` won't do here: a child starts with its parent's mark. gVisor keeps none.
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
