@@ -41,6 +41,7 @@ from riemdask.statistics import (
     TangentRegressor,
     TangentSpace,
 )
+from riemdask.storage.checksums import digest, fingerprint
 from riemdask.storage.location import Location
 from riemdask.storage.stores import open_store, write_store
 
@@ -122,6 +123,13 @@ def load(path: str | os.PathLike[str] | Location) -> Any:
             f"by riemdask {version}, and this is {__version__}.",
             where,
         ) from None
+
+
+def content_hash(models: Any) -> str:
+    """Of loaded models, or lists of them: the same whichever release saved them, and where."""
+    writer = _Writer()
+    description = writer.encode(models, "model")
+    return digest(description, fingerprint(xr.Dataset(writer.variables)))
 
 
 def _require_fitted(model: Any) -> None:

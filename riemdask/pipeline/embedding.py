@@ -47,16 +47,19 @@ def mean_stage(
     features: Features,
     space: TangentSpace,
     after: str,
-    warm_shift: Callable[[], np.ndarray | None],
+    warm_shift: Callable[[], np.ndarray | None] | None,
 ) -> Mapped:
-    """Find the mean, and keep the Logs of its last pass. `warm_shift` may say where to start."""
+    """Find the mean, and keep the Logs of its last pass.
+
+    `warm_shift` may say where to start. Without it, the mean is the one that a first run finds.
+    """
     prepared, data = features
 
     def build(stage: Stage) -> dict[str, Any]:
         stages.compute.compile_solver(space.metric)
         resume, checkpoint = _checkpoint(stages, stage), _checkpointer(stages, stage)
         names, kept = (f"logs-{number}.zarr" for number in itertools.count()), ""
-        shift = warm_shift()
+        shift = warm_shift() if warm_shift else None
         passes = storable_passes(space, data["X"], callback=checkpoint, resume=resume, shift=shift)
         with naming(part):
             for trial in passes:
@@ -80,10 +83,12 @@ def mean_stage(
         }
         return {"mean": mean, **_describe_logs(logs, kept, space)}
 
+    def suits(facts: dict[str, Any]) -> bool:
+        return warm_shift is not None or not facts["mean"]["warm_start"]
+
     # Not max_iter: raising it goes on from the checkpoint, and leaves a converged mean alone.
-    stage = stages.run(
-        "mean", [prepared, after], [space.tol, space.search, space.on_failure], build
-    )
+    settings = [space.tol, space.search, space.on_failure]
+    stage = stages.run("mean", [prepared, after], settings, build, suits=suits)
     logs = stage.open(stage.facts["logs"])
     return Mapped(part, data, stage.load(), logs, stage, prepared)
 
@@ -132,6 +137,7 @@ def _checkpoint(stages: Stages, stage: Stage) -> MeanState | None:
 
 def _checkpointer(stages: Stages, stage: Stage) -> Callable[[MeanState], None]:
     def save_state(state: MeanState) -> None:
+        stages.compute.require_checked_workers()
         stages.attempt.require_held()
         stages.store.save_checkpoint(stage.name, stage.fingerprint, state.to_json())
         stages.solves += state.history[-1]["n_solves"]

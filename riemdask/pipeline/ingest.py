@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 from dask.base import get_scheduler
 
-from riemdask._version import __version__
+from riemdask._source import SOURCE
 from riemdask.errors import InputError
 from riemdask.storage.checksums import fingerprint
 from riemdask.storage.location import Location, Where
@@ -102,8 +102,8 @@ def stage_input(paths: Paths, options: InputOptions, staging: Where) -> tuple[xr
     everything = [*files, *options.files("label"), *options.files("target")]
     origin = None
     if all(file.is_file() for file in everything):
-        settings = options.model_dump()
-        origin = fingerprint_files(everything, [__version__, list(map(str, files)), settings])
+        names = [(file.url, file.partition) for file in files]
+        origin = fingerprint_files(everything, [SOURCE.loaded, names, options.model_dump()])
         # A staged copy that is absent or damaged is simply made again.
         with contextlib.suppress(InputError):
             if (dataset := open_store(staging)).attrs.get("origin") == origin:

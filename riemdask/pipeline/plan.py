@@ -1,7 +1,6 @@
 """What [prepare] and [metric] mean for this input, and what of that is refused before any work."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,13 +27,10 @@ from riemdask.learning.feature_weights import weights_of
 from riemdask.learning.lanczos import require_loadings
 from riemdask.learning.lmnn import require_lmnn_size
 from riemdask.learning.tangent import require_tangent_size
-from riemdask.models import load
+from riemdask.models import content_hash, load
 from riemdask.pipeline.prepared import Preparation
 from riemdask.pipeline.rows import Rows
 from riemdask.pipeline.sections import METRIC_KEYS, MetricSection, RunConfig
-from riemdask.storage.checksums import digest, fingerprint
-from riemdask.storage.location import Where
-from riemdask.storage.stores import open_store
 from riemdask.wording import counted
 
 _DEFAULT_BINS = 5
@@ -83,8 +79,8 @@ def make_plan(config: RunConfig, rows: Rows, map_size: int) -> Plan:
     if kind == "saved":
         assert section.path is not None
         saved = load(section.path)
-        metric, content = _metric_of(saved, section.path, width), model_fingerprint([section.path])
-        return Plan(preparation, kind, None, None, metric, content, _learner_of(saved))
+        metric = _metric_of(saved, section.path, width)
+        return Plan(preparation, kind, None, None, metric, content_hash(saved), _learner_of(saved))
     shared = section.model_dump(include=METRIC_KEYS[kind], exclude_none=True)
     shared["random_state"] = config.seed
     if kind == "tangent":
@@ -164,12 +160,6 @@ def describe_metric(kind: str, metric: Any, learner: Any = None) -> dict[str, An
     if isinstance(learner, TangentLearner):
         facts["learned_from"] = "target" if learner.classes_ is None else "label"
     return facts
-
-
-def model_fingerprint(stores: Sequence[Where]) -> str:
-    """Of the saved models' content, wherever they lie."""
-    opened = [open_store(store, "model", lazy=False) for store in stores]
-    return digest([(fingerprint(store), store.attrs["model"]) for store in opened])
 
 
 def _require_images(rows: Rows) -> None:

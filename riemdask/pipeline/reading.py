@@ -14,13 +14,16 @@ from riemdask.pipeline.ingest import stage_input
 from riemdask.pipeline.rows import Part, Places, Rows
 from riemdask.pipeline.sections import InputSection, RunConfig
 from riemdask.pipeline.stages import Stages
-from riemdask.storage.checksums import digest
+from riemdask.storage.checksums import digest, json_checksum
 from riemdask.storage.location import Location
 from riemdask.storage.options import RunOptions
 from riemdask.storage.readers.choice import canonical
 from riemdask.storage.readers.paths import find_files
 from riemdask.storage.stores import is_store
 from riemdask.wording import named
+
+# The attributes of a source that no stage reads. Any other counts as a part of its content.
+_PROVENANCE = {"origin", "sources", "notes", "text_columns", "dropped_rows", "id_name"}
 
 
 def read_rows(config: RunConfig, stages: Stages) -> Rows:
@@ -48,6 +51,12 @@ def read_rows(config: RunConfig, stages: Stages) -> Rows:
     for note in rows.notes:
         stages.report_progress("input", note)
     return rows
+
+
+def input_fingerprint(rows: Rows) -> str:
+    """Of all that was read and said of it; but not of the bytes, which change with each saving."""
+    attrs = [_hash_of_attrs(source, but={"origin"}) for source in rows.sources]
+    return digest(rows.fingerprint, attrs, rows.notes)
 
 
 def require_unchanged(config: RunConfig, rows: Rows, stages: Stages) -> None:
@@ -119,9 +128,11 @@ def _stage_sources(config: RunConfig, stages: Stages) -> list[tuple[xr.Dataset, 
         )
         for name, section in sections.items()
     ]
-    # These attributes reach the model. The others say where the rows came from.
-    shown = ("image_shape", "target_names")
-    return [(rows, digest(found, *map(rows.attrs.get, shown))) for rows, found in staged]
+    return [(rows, digest(found, _hash_of_attrs(rows, but=_PROVENANCE))) for rows, found in staged]
+
+
+def _hash_of_attrs(source: xr.Dataset, but: set[str]) -> str:
+    return json_checksum({key: source.attrs[key] for key in sorted(source.attrs.keys() - but)})
 
 
 def _test_files_in_input(config: RunConfig) -> list[Location]:

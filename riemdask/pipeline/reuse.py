@@ -19,25 +19,32 @@ from riemdask.pipeline.embedding import last_centroid
 from riemdask.pipeline.plan import Plan, make_plan
 from riemdask.pipeline.prepared import Model, Preparation, Prepared
 from riemdask.pipeline.reading import on_grid, select_features
+from riemdask.pipeline.recipe import changed_settings, differences, needs_the_model, recipe
 from riemdask.pipeline.rows import Part, Rows
 from riemdask.pipeline.sections import RunConfig
 from riemdask.pipeline.stages import Stage, Stages, code_version
 from riemdask.storage.checksums import digest
 from riemdask.storage.location import Location
 from riemdask.storage.output.folder import OutputFolder, Record
-from riemdask.storage.output.runs import published, read_summary, run_folder
+from riemdask.storage.output.runs import (
+    published,
+    read_summary,
+    require_newest_readable,
+    run_folder,
+)
 from riemdask.storage.readers.choice import canonical
 from riemdask.wording import listed
 
 logger = logging.getLogger(__name__)
 
 _SPARE = "spare-model"
+_RESTORE = 'Restore it, or set model.on_new_data = "refit" for one run, which gives new scores.'
 _BLIND_KINDS = ("euclidean", "covariance", "density")
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Either the `plan` of a new fit, or a `saved` model and the `stores` that it came from.
+    """Either the `plan` of a new fit, or a `saved` model.
 
     Attributes
     ----------
@@ -54,7 +61,6 @@ class Choice:
     plan: Plan | None = None
     earlier: Model | None = None
     saved: Model | None = None
-    stores: Sequence[Location] = ()
     notes: Sequence[str] = ()
     metric: Record | None = None
 
@@ -84,38 +90,54 @@ def choose_model(config: RunConfig, rows: Rows, stages: Stages) -> Choice:
         stores = _stores_at(Location.of(config.model.path))
         note = f"The model in {config.model.path} was applied."
         origin: Record = {"path": config.model.path}
-        return Choice("apply", origin, saved=_load(stores), stores=stores, notes=[note])
+        return Choice("apply", origin, saved=_load(stores), notes=[note])
 
     plan = make_plan(config, rows, map_size(config))
     origin = {
         "fitted_in_run": stages.attempt.number,
-        "settings": _settings_fingerprint(config, plan.metric_fingerprint),
-        "data": rows.fingerprints[0],
+        "settings": digest(recipe(config, plan), plan.metric_fingerprint),
+        "data": rows.fingerprint,
         "code": code_version(),
     }
-    earlier, previous = None, stages.previous
-    if previous is not None and previous["mode"] != "apply":
-        was = previous["model"]
-        changed = [key for key in ("settings", "data", "code") if was[key] != origin[key]]
-        if not changed:
-            origin = was
-        elif config.model.on_new_data == "warm" and plan.kind == "tangent":
-            logger.info("There is no mean to carry over, so the metric is learned afresh.")
-        elif config.model.on_new_data == "warm":
-            try:
-                earlier, _ = _last_model(previous, stages)
-            except StoreError as error:
-                stages.warn(f"The mean starts afresh. {error}")
-        elif config.model.on_new_data == "keep" and "settings" in changed:
-            logger.info("The model's settings have changed, so it is fitted again.")
-        elif config.model.on_new_data == "keep":
-            note = f"The model of run {was['fitted_in_run']} was kept, and the rows only scored."
-            logger.info("%s", note)
-            saved, stores = _last_model(previous, stages)
-            return Choice(
-                "keep", was, saved=saved, stores=stores, notes=[note], metric=previous["metric"]
-            )
+    policy, previous = config.model.on_new_data, stages.previous
+    if policy == "keep":
+        require_newest_readable(stages.folder, _RESTORE)
+    if previous is None or previous["mode"] == "apply":
+        return Choice("fit", origin, plan)
+    if all(previous["model"][key] == origin[key] for key in ("settings", "data", "code")):
+        return Choice("fit", previous["model"], plan)
+    if policy == "keep" and (kept := _kept_model(previous, config, plan, rows, stages)):
+        return kept
+    earlier = _model_to_start_from(previous, plan, stages) if policy == "warm" else None
     return Choice("fit", origin, plan, earlier)
+
+
+def _kept_model(
+    previous: Record, config: RunConfig, plan: Plan, rows: Rows, stages: Stages
+) -> Choice | None:
+    """The last run's, unless the settings ask for another."""
+    changed = changed_settings(previous, config, plan, rows)
+    if needs_the_model(changed):
+        saved = _last_model(previous, stages)
+        changed = differences(saved, changed, plan, rows)
+    if changed:
+        logger.info("The model is fitted again, since these have changed: %s.", listed(changed))
+        return None
+    origin = previous["model"]
+    note = f"The model of run {origin['fitted_in_run']} was kept, and the rows only scored."
+    logger.info("%s", note)
+    return Choice("keep", origin, saved=saved, notes=[note], metric=previous["metric"])
+
+
+def _model_to_start_from(previous: Record, plan: Plan, stages: Stages) -> Model | None:
+    if plan.kind == "tangent":
+        logger.info("There is no mean to carry over, so the metric is learned afresh.")
+        return None
+    try:
+        return _last_model(previous, stages)
+    except StoreError as error:
+        stages.warn(f"The mean starts afresh. {error}")
+        return None
 
 
 def keep_spare(data: Prepared) -> None:
@@ -192,6 +214,7 @@ def _load(stores: list[Location]) -> Model:
 
 def _stores_at(where: Location) -> list[Location]:
     """The stores of the model at `where`: an output folder, one run's folder, or one store."""
+    require_newest_readable(OutputFolder(where))
     if finished := published(OutputFolder(where)):
         return _stores_of(finished[max(finished)], where / run_folder(max(finished)))
     if summary := read_summary(OutputFolder(where), ""):
@@ -206,39 +229,15 @@ def _stores_of(summary: dict[str, Any], folder: Location) -> list[Location]:
     return [folder / name for name in _saved_types() if name in summary["files"]]
 
 
-def _last_model(previous: Record, stages: Stages) -> tuple[Model, list[Location]]:
-    """The last run's model and its stores, or else their spare copies."""
-    stores = _stores_of(previous, stages.folder / run_folder(previous["run"]))
+def _last_model(previous: Record, stages: Stages) -> Model:
+    """The last run's, or else its spare copy."""
+    number = previous["run"]
     try:
-        return _load(stores), stores
+        return _load(_stores_of(previous, stages.folder / run_folder(number)))
     except InputError as error:
         if (spare := stages.of_last_run(_SPARE)) is None:
             raise StoreError(
-                f"The model of run {previous['run']} can't be read. {error} Restore it, or set "
-                'model.on_new_data = "refit" for one run, which gives new scores.'
+                f"The model of run {number} can't be read. {error} {_RESTORE}"
             ) from None
-        stages.output.report(f"The model of run {previous['run']} is taken from its copy. {error}")
-    stores = _stores_of(previous, spare.folder)
-    return _load(stores), stores
-
-
-def _settings_fingerprint(config: RunConfig, saved_metric: str) -> str:
-    """Of the settings that shape the model. Defaults are left out: a release may add some."""
-    sections = config.model_dump(
-        include={
-            "seed": True,
-            "input": {"columns", "drop"},
-            "test": {"fraction", "by", "after"},
-            "solver": {"tol", "search"},
-            **dict.fromkeys(config.fitting_sections, True),
-        },
-        exclude_defaults=True,
-    )
-    sections.get("metric", {}).pop("path", None)
-    # Files of labels change their names with the data; columns are chosen.
-    for role in ("label", "target"):
-        sections[role] = bool(config.input.files(role)) or getattr(config.input, role)
-    # An optional section counts even when it is empty, since it adds an estimator.
-    optional = {kind.name for kind in all_analyses() if not kind.always}
-    shaping = {name: keys for name, keys in sections.items() if keys or name in optional}
-    return digest(shaping, saved_metric)
+        stages.output.report(f"The model of run {number} is taken from its copy. {error}")
+    return _load(_stores_of(previous, spare.folder))

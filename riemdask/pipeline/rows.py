@@ -215,8 +215,10 @@ class Rows:
             part = whole.where(sides == side)
             # Of the input alone where it can be, so that another test file refits nothing.
             in_first = part.positions[-1] < self.places.spans[0].stop
-            chosen = sha256(part.positions.astype("<i8").data).hexdigest()
-            fingerprint = digest(self.fingerprints[: 1 if in_first else 2], chosen)
+            chosen = sha256()
+            for numbers in (part.positions, part.units, part.seen):
+                chosen.update(numbers.astype("<i8").data)
+            fingerprint = digest(self.fingerprints[: 1 if in_first else 2], chosen.hexdigest())
             prefix = f"{side.name.lower()}-" if parts else ""
             parts.append(replace(part, side=side, fingerprint=fingerprint, prefix=prefix))
         return replace(self, parts=parts)

@@ -15,14 +15,15 @@ from sklearn.pipeline import make_pipeline
 
 from riemdask.errors import InputError
 from riemdask.learning import TangentLearner
+from riemdask.models import content_hash
 from riemdask.pipeline.analyses import Analysis, all_analyses
 from riemdask.pipeline.cluster.compute import Compute
 from riemdask.pipeline.embedding import features_stage, logs_stage, mean_stage, require_few_unsolved
 from riemdask.pipeline.exits import describe_failure
-from riemdask.pipeline.plan import describe_metric, model_fingerprint, require_fit_possible
+from riemdask.pipeline.plan import describe_metric, require_fit_possible
 from riemdask.pipeline.prepared import Model, Prepared, Setup
 from riemdask.pipeline.publish import write_run
-from riemdask.pipeline.reading import read_rows, require_unchanged
+from riemdask.pipeline.reading import input_fingerprint, read_rows, require_unchanged
 from riemdask.pipeline.reuse import Choice, choose_model, keep_spare, warm_shift
 from riemdask.pipeline.rows import Rows, by_unit
 from riemdask.pipeline.sections import RunConfig
@@ -89,19 +90,19 @@ def _work(config: RunConfig, output: Tenancy, started: float) -> Finished:
             keep_spare(data)
         findings = {analysis: analysis.evaluate(data) for analysis in analyses}
 
+        # All that a run is given. The stages stand for any model that was fitted earlier.
         fingerprint = digest(
             code_version(),
+            config.results_settings(),
+            input_fingerprint(rows),
             [stage["fingerprint"] for stage in stages.done],
-            # An estimator's settings are in its stage, but an analysis need not have one.
-            {analysis.name: analysis.settings for analysis in analyses if not analysis.store},
-            config.output.export,
         )
         previous = stages.previous
         if previous and previous["fingerprint"] == fingerprint and output.is_whole(previous):
             return Finished(previous, is_new=False)
         summary = write_run(config, data, findings, choice, started) | {"fingerprint": fingerprint}
         require_unchanged(config, rows, stages)
-        compute.save_performance_report()
+        compute.save_performance_report(stages.warn)
         return Finished(output.publish(summary), is_new=True)
 
 
@@ -187,7 +188,9 @@ def _fit(
     if base is not None:
         mapped = [logs_stage(stages, train, features[0], space.fit(features[0][1]["X"]), metric_id)]
     else:
-        shift = partial(warm_shift, choice.earlier, preparation, train, stages)
+        shift = None
+        if config.model.on_new_data != "refit":
+            shift = partial(warm_shift, choice.earlier, preparation, train, stages)
         mapped = [mean_stage(stages, train, features[0], space, metric_id, shift)]
     space, mean = mapped[0].space, mapped[0].stage
     # Two converged means differ within the tolerance if they started apart.
@@ -226,7 +229,7 @@ def _learn(X: Any, y: Any, learner: Any) -> Any:
 
 def _apply(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> Prepared:
     """Take all rows through a model that was fitted earlier."""
-    model, fingerprint = choice.saved, model_fingerprint(choice.stores)
+    model = choice.saved
     assert model is not None
     first, chunk_rows = model.first, config.input.chunk_rows
     solver: dict[str, Any] = {"tol": first.tol, "search": first.search}
@@ -234,6 +237,7 @@ def _apply(config: RunConfig, rows: Rows, choice: Choice, stages: Stages) -> Pre
     solver["on_failure"] = config.solver.on_failure
     for estimator in model.estimators.values():
         estimator.on_failure = config.solver.on_failure
+    fingerprint = content_hash([model.preparation, model.estimators, model.field])
     mapped = []
     for part in rows.parts:
         features = features_stage(stages, part, model.preparation, fingerprint, chunk_rows)

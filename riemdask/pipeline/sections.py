@@ -180,6 +180,13 @@ class RunConfig(Section):
         """Of the input, and of any held-out input."""
         return [*self.input.path, *((self.test and self.test.path) or [])]
 
+    def results_settings(self) -> dict[str, Any]:
+        """Without those that only say where and how patiently the same results are made."""
+        settings = self.settings()
+        del settings["cluster"], settings["solver"]["max_iter"]
+        del settings["output"]["path"], settings["output"]["keep"]
+        return settings
+
     def settings(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values."""
         hidden: dict[str, Any] = dict.fromkeys(

@@ -1,23 +1,20 @@
 """Runs a stage unless an earlier run has finished one with the same fingerprint."""
 
-import hashlib
 import logging
 import platform
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
-import riemdask
+from riemdask._source import SOURCE
 from riemdask._version import __version__
 from riemdask.errors import RiemdaskWarning
 from riemdask.models import load, save
@@ -90,15 +87,17 @@ class Stages:
         build: Callable[[Stage], Record | None],
         *,
         on_cluster: bool = True,
+        suits: Callable[[Record], bool] = lambda facts: True,
     ) -> Stage:
         """The stage that `build` makes from the stages or fingerprints `after`, and `settings`.
 
-        `build` writes to the stage's folder, and may return facts.
+        `build` writes to the stage's folder, and may return facts. A stage that is found is built
+        again unless its facts are such as `suits` this run.
         """
         parents = [parent if isinstance(parent, str) else parent.fingerprint for parent in after]
         fingerprint = digest(code_version(), name, parents, settings)
         finished = self.store.find(name, fingerprint)
-        if finished is None:
+        if finished is None or not suits(finished.facts):
             folder = self.store.begin(name, fingerprint, self.attempt.number)
             known = len(self.warnings)
             with self.step(name, fingerprint, on_cluster=on_cluster):
@@ -119,7 +118,7 @@ class Stages:
     ) -> tuple[Any, Stage]:
         """`fit(estimator)` as a stage, whose settings are the estimator's parameters."""
         steps = estimator if isinstance(estimator, Pipeline) else [estimator]
-        settings = [(type(step).__name__, step.get_params()) for step in steps]
+        settings = parameters_of(steps)
         stage = self.run(name, [after], settings, lambda stage: stage.save(fit(estimator)))
         # Always the stored one, so that a run that was interrupted goes on from the same bits.
         return stage.load(), stage
@@ -145,6 +144,7 @@ class Stages:
             warnings.simplefilter("always", RiemdaskWarning)
             warnings.showwarning = self._show_warning
             yield
+        self.compute.require_checked_workers()
         seconds = time.perf_counter() - started
         logger.info("%s: done in %.1f s", name, seconds)
         self._record(name, fingerprint, seconds, reused=False)
@@ -177,13 +177,17 @@ class Stages:
             logger.debug("%s: %s", category.__name__, message)
 
 
+def parameters_of(estimators: Iterable[Any]) -> list[tuple[str, Record]]:
+    return [(type(estimator).__name__, estimator.get_params()) for estimator in estimators]
+
+
 def versions() -> dict[str, str]:
-    ours = {"riemdask": __version__, "python": platform.python_version()}
-    return ours | {package: version(package) for package in _PACKAGES}
+    found = {"riemdask": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):  # a bundled library may come without its metadata
+            found[package] = version(package)
+    return found
 
 
-@cache
 def code_version() -> str:
-    """A hash of the package's source, since installs from git can differ under one version."""
-    sources = sorted(Path(riemdask.__file__).parent.rglob("*.py"))
-    return digest(__version__, [hashlib.sha256(file.read_bytes()).hexdigest() for file in sources])
+    return SOURCE.loaded

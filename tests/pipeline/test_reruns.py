@@ -2,6 +2,8 @@
 
 import errno
 import shutil
+from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -9,9 +11,13 @@ import xarray as xr
 import zarr
 
 import riemdask as rd
+from riemdask._source import SOURCE
+from riemdask.pipeline.cluster.compute import Compute
 from riemdask.pipeline.commands.status import read_status
 from riemdask.pipeline.config_file import parse_config
+from riemdask.pipeline.ingest import stage_input
 from riemdask.pipeline.run import run
+from riemdask.storage.options import InputOptions
 from riemdask.storage.output.checkpoints import StageStore
 from tests.pipeline.conftest import Project, make_table
 
@@ -119,6 +125,69 @@ def test_a_warm_refit_starts_near_the_mean_and_ends_at_it(project, tmp_path_fact
     assert not project.run(warm).is_new
     project.write(make_table(241).drop(columns="d"))
     assert project.run(warm).summary["mode"] == "fit"
+
+
+@pytest.mark.slow
+def test_a_refit_does_not_reuse_a_mean_that_started_warm(project):
+    settings = '[metric]\nkind = "covariance"\nn_centers = 3\n'
+    for size in (60, 63):
+        project.write(make_table(size))
+        summary = project.run(settings + '[model]\non_new_data = "warm"').summary
+    assert (summary["mode"], project.run(settings).summary["mode"]) == ("warm", "fit")
+    refitted = project.results()
+    shutil.rmtree(project.output)
+    project.run(settings)
+    assert_same_bits(refitted, project.results())
+
+
+@pytest.mark.slow
+def test_a_column_that_a_kept_model_never_used_may_be_dropped_or_taken_up(project):
+    source = 'label = "kind"\ntarget = "y"\n'
+    keep = f'{FLAT}[correlate]\n[model]\non_new_data = "keep"\n'
+    project.run(keep)
+    project.write(make_table(250).assign(e=np.arange(250.0) % 7))
+    assert project.run(keep).summary["correlation"]["n_variables"] == 4
+    assert not project.run(keep).is_new
+    assert project.run(keep, source + 'drop = "e"').summary["mode"] == "keep"
+    assert project.run(FLAT + "[correlate]").summary["correlation"]["n_variables"] == 5
+
+
+@pytest.mark.slow
+def test_a_kept_model_outlasts_a_new_file_of_labels(project):
+    for day, size in enumerate((30, 33)):
+        project.write(make_table(size))
+        np.save(labels := project.folder / f"labels-{day}.npy", np.arange(size) % 3)
+        source = f'label = "{labels.name}"\ndrop = "kind"'
+        summary = project.run(FLAT + '[model]\non_new_data = "keep"', source).summary
+        labels.unlink()
+    assert summary["mode"] == "keep"
+
+
+def test_other_code_reads_the_input_again(project, monkeypatch):
+    arguments = [str(project.folder / "trees.csv")], InputOptions(), project.folder / "copy.zarr"
+    before = stage_input(*arguments)[0].attrs["origin"]
+    monkeypatch.setattr(SOURCE, "loaded", "another")
+    assert stage_input(*arguments)[0].attrs["origin"] != before
+
+
+@pytest.mark.slow
+def test_no_figure_of_diagnostics_ends_a_run(project, monkeypatch):
+    read_text = Path.read_text
+
+    def as_under_gvisor(file, *arguments, **keywords):
+        return read_text(file, *arguments, **keywords).replace("VmHWM", "VmOther")
+
+    def start_a_report_that_fails(compute):
+        compute._performance = MagicMock(**{"__exit__.side_effect": KeyError("bandwidth")})
+
+    monkeypatch.setattr(Path, "read_text", as_under_gvisor)
+    monkeypatch.setattr("riemdask.pipeline.stages._PACKAGES", ["numpy", "no-metadata"])
+    monkeypatch.setattr(Compute, "start_cluster", start_a_report_that_fails)
+    summary = project.run(FLAT, output="performance_report = true").summary
+    assert summary["cluster"]["driver_peak_memory"] is None
+    assert summary["versions"].keys() == {"riemdask", "python", "numpy"}
+    assert "performance report could not be made" in summary["warnings"][0]
+    assert "performance.html" not in summary["files"]
 
 
 def test_an_interrupted_mean_resumes_to_the_same_bits(project, tmp_path_factory, monkeypatch):

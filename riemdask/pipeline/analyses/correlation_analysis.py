@@ -104,6 +104,8 @@ class CorrelationAnalysis(Analysis):
             stage.write(result, _STORE)
 
         after = [rows.fingerprint, *(data.fingerprints if section.on == "scores" else [])]
+        if not data.fitted:
+            after.append(data.fingerprint)  # an earlier model chooses the columns
         stage = stages.run("correlate", after, [section, data.seed], build)
         return open_store(stage.folder / _STORE, "stage", lazy=False)
 

@@ -85,7 +85,6 @@ class GroupsAnalysis(Analysis):
         if len(self._names) < 2:
             return {"p_value": None}
         settings = [self.settings.model_dump(), data.seed, self._rows]
-        settings += [np.flatnonzero(each.part.seen).tolist() for each in data.solved]
         stage = data.stages.run("groups", data.fingerprints, settings, partial(self._test, data))
         return dict(stage.facts["found"])
 

@@ -1,0 +1,98 @@
+"""What the settings make of a model, however they are spelled; and whether that has changed."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from riemdask.errors import InputError
+from riemdask.pipeline.analyses import all_analyses
+from riemdask.pipeline.analyses.classification_analysis import map_size
+from riemdask.pipeline.plan import Plan, make_plan
+from riemdask.pipeline.prepared import Model
+from riemdask.pipeline.rows import Rows
+from riemdask.pipeline.sections import METRIC_KEYS, RunConfig
+from riemdask.pipeline.stages import parameters_of
+from riemdask.storage.location import is_absolute
+from riemdask.storage.output.folder import Record
+
+_COLUMNS = "input.columns or input.drop"
+_ROLES = ("label", "target")
+
+
+def recipe(config: RunConfig, plan: Plan) -> Record:
+    """The settings that shape a model, by the names that a message gives them.
+
+    They are taken from the estimators, where defaults and "auto" have been filled in.
+    """
+    test = config.test
+    split = None if test is None or test.path else [test.share, test.by, test.after]
+    found: Record = {
+        "seed": config.seed,
+        _COLUMNS: [config.input.columns, config.input.drop],
+        "[test]": split,
+        "[prepare]": parameters_of(plan.preparation),
+        "[metric]": [plan.kind, plan.learns_from, parameters_of(filter(None, [plan.learner]))],
+        "[solver]": [config.solver.tol, config.solver.search],
+    }
+    for role in _ROLES:
+        # Files of labels change their names with the data; columns are chosen.
+        found[f"input.{role}"] = bool(config.input.files(role)) or getattr(config.input, role)
+    for kind in all_analyses():
+        if kind.store:
+            found[f"[{kind.name}]"] = kind.settings_in(config)
+    return found
+
+
+def changed_settings(last: Record, config: RunConfig, plan: Plan, rows: Rows) -> list[str]:
+    """Those in which the model of the run whose summary is `last` would be another.
+
+    Both runs' settings are resolved here and now, so that a learner's new defaults change both
+    alike. A section's own defaults stand in the summary: to change one takes a migration.
+    """
+    try:
+        earlier = _configuration_of(last, config)
+        before = recipe(earlier, make_plan(earlier, rows, map_size(earlier)))
+    except (InputError, ValidationError):
+        return ["settings that don't suit this input"]
+    return [name for name, value in recipe(config, plan).items() if value != before[name]]
+
+
+def needs_the_model(changed: list[str]) -> bool:
+    """Whether only the model itself can tell if these changes matter."""
+    return set(changed) <= {_COLUMNS}
+
+
+def differences(model: Model, changed: list[str], plan: Plan, rows: Rows) -> list[str]:
+    """Those of the `changed` settings that do matter to `model`; and a replaced saved metric."""
+    names = model.input_layout.names
+    # To drop a column that is new, or that the model never used, is no change.
+    if names is not None and set(names) == set(rows.train.data.get_index("feature")):
+        changed = []
+    if plan.metric is not None and not _has_the_saved_metric(model, plan):
+        changed = [*changed, "metric.path"]
+    return changed
+
+
+def _has_the_saved_metric(model: Model, plan: Plan) -> bool:
+    base: Any = None if model.has_mean else model.first.mean_
+    wanted: Any = getattr(plan.saved_learner, "base_point_", None)
+    return model.first.metric_ == plan.metric and np.array_equal(base, wanted)
+
+
+def _configuration_of(last: Record, config: RunConfig) -> RunConfig:
+    """A summary lists every key, so it is the metric's kind that tells which had an effect."""
+    settings, kind = dict(last["settings"]), last["metric"]["kind"]
+    used = {key: value for key, value in settings["metric"].items() if key in METRIC_KEYS[kind]}
+    settings["metric"] = used | {"kind": kind}
+    # The earlier files may be gone. A saved metric is compared with the model's own.
+    if kind == "saved":
+        settings["metric"]["path"] = config.metric.path
+    for role in _ROLES:
+        names = settings["input"][role]
+        if config.input.files(role) and names and all(map(is_absolute, names)):
+            settings["input"] = settings["input"] | {role: getattr(config.input, role)}
+    shaping = ("seed", "input", "test", "solver", *config.fitting_sections)
+    return type(config).model_validate(
+        {name: settings[name] for name in shaping if name in settings}
+    )
