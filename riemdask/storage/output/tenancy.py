@@ -112,8 +112,10 @@ class Tenancy:
     def publish(self, summary: Record) -> Record:
         """Make the run count: its results appear with the one write of its summary."""
         own = runs.run_folder(self.attempt.number)
-        written = self._ledger.below(own) - self._ledger.absent()
-        names = sorted(name.rpartition("/")[2] for name in written)
+        # The one file that a run goes on without, if Dask fails to make it.
+        if not (self.own / runs.PERFORMANCE).exists():
+            self._ledger.remove([f"{own}/{runs.PERFORMANCE}"])
+        names = sorted(name.rpartition("/")[2] for name in self._ledger.below(own))
         Copies(self.folder).require_free(names)
         summary = summary | {
             "files": {name: f"{own}/{name}" for name in names},
