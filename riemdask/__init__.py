@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from riemdask import _source  # noqa: F401 (notes which code this process has loaded)
 from riemdask._version import __version__
 from riemdask.errors import InputError, RiemdaskWarning, SolverError, StoreError
 

@@ -102,7 +102,7 @@ def stage_input(paths: Paths, options: InputOptions, staging: Where) -> tuple[xr
     everything = [*files, *options.files("label"), *options.files("target")]
     origin = None
     if all(file.is_file() for file in everything):
-        names = [(file.url, file.partition) for file in files]
+        names = [(file.url, file.partition, file.note) for file in files]
         origin = fingerprint_files(everything, [SOURCE.loaded, names, options.model_dump()])
         # A staged copy that is absent or damaged is simply made again.
         with contextlib.suppress(InputError):

@@ -18,6 +18,7 @@ from riemdask.storage.checksums import digest, json_checksum
 from riemdask.storage.location import Location
 from riemdask.storage.options import RunOptions
 from riemdask.storage.readers.choice import canonical
+from riemdask.storage.readers.parts import common_units
 from riemdask.storage.readers.paths import find_files
 from riemdask.storage.stores import is_store
 from riemdask.wording import named
@@ -36,6 +37,8 @@ def read_rows(config: RunConfig, stages: Stages) -> Rows:
     data, grid = _uniform(sources[0], "The input"), _grid_of(sources[0])
     if len(sources) > 1:
         test = _uniform(sources[1], name := "The held-out input")
+        stated = [source.attrs.get("stated_units", {}) for source in sources]
+        common_units(zip(("the input", name), stated, strict=True))
         test = _like(on_grid(test, _grid_of(sources[1]), grid, "the input", name), data)
         stacked = {
             role: (values.dims, da.concatenate([values.data, test[role].data]))

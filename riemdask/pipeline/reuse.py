@@ -33,6 +33,7 @@ from riemdask.storage.output.runs import (
     run_folder,
 )
 from riemdask.storage.readers.choice import canonical
+from riemdask.storage.readers.parts import common_units
 from riemdask.wording import listed
 
 logger = logging.getLogger(__name__)
@@ -88,6 +89,8 @@ class Choice:
 def choose_model(config: RunConfig, rows: Rows, stages: Stages) -> Choice:
     if config.model.path is not None:
         stores = _stores_at(Location.of(config.model.path))
+        if summary := read_summary(OutputFolder(stores[0].parent), ""):
+            _require_same_units(summary["model"], rows)
         note = f"The model in {config.model.path} was applied."
         origin: Record = {"path": config.model.path}
         return Choice("apply", origin, saved=_load(stores), notes=[note])
@@ -98,6 +101,7 @@ def choose_model(config: RunConfig, rows: Rows, stages: Stages) -> Choice:
         "settings": digest(recipe(config, plan), plan.metric_fingerprint),
         "data": rows.fingerprint,
         "code": code_version(),
+        "units": rows.stated_units,
     }
     policy, previous = config.model.on_new_data, stages.previous
     if policy == "keep":
@@ -124,9 +128,14 @@ def _kept_model(
         logger.info("The model is fitted again, since these have changed: %s.", listed(changed))
         return None
     origin = previous["model"]
+    _require_same_units(origin, rows)
     note = f"The model of run {origin['fitted_in_run']} was kept, and the rows only scored."
     logger.info("%s", note)
     return Choice("keep", origin, saved=saved, notes=[note], metric=previous["metric"])
+
+
+def _require_same_units(origin: Record, rows: Rows) -> None:
+    common_units([("the model's input", origin.get("units", {})), ("The input", rows.stated_units)])
 
 
 def _model_to_start_from(previous: Record, plan: Plan, stages: Stages) -> Model | None:

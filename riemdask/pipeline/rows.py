@@ -200,6 +200,10 @@ class Rows:
         return grid if grid is not None and grid.is_field else None
 
     @property
+    def stated_units(self) -> dict[str, str]:
+        return self.attrs.get("stated_units", {})
+
+    @property
     def image_shape(self) -> tuple[int, ...] | None:
         shape = self.attrs.get("image_shape")
         return tuple(shape) if shape else None

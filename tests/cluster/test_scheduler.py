@@ -89,7 +89,7 @@ def worker_with_a_copy(site, name, change=""):
     file = shutil.copytree(Path(riemdask.__file__).parent, folder / "riemdask") / "errors.py"
     file.write_text(file.read_text() + change)
     environment = os.environ | {"PYTHONPATH": str(folder)}
-    site.worker(name, "--preload", "import riemdask._source", cwd=folder, env=environment)
+    site.worker(name, "--preload", "import riemdask", cwd=folder, env=environment)
     return file
 
 

@@ -153,3 +153,19 @@ def test_init_weights_a_field_and_keeps_a_dataset_as_its_folder(tmp_path):
     table.to_parquet(tmp_path / "lake", partition_cols=["site"])
     init(tmp_path / "lake", tmp_path / "b.toml", InputOptions(label=["site"]))
     assert load_config(tmp_path / "b.toml").input.path == [str(tmp_path / "lake")]
+
+
+@pytest.mark.slow
+def test_stations_in_other_units_are_neither_held_out_nor_scored(tmp_path):
+    stations = xr.DataArray(ocean().values[:, 0], {"time": range(40), "station": [*"abcdef"]})
+    stations.assign_attrs(units="K").to_netcdf(tmp_path / "K.nc")
+    (stations - 273.15).assign_attrs(units="degC").to_netcdf(tmp_path / "C.nc")
+    keep = FLAT + '[model]\non_new_data = "keep"\n'
+    results_of(tmp_path, "K.nc", keep)
+    for source, sections, output in (
+        ("C.nc", keep, "out"),
+        ("C.nc", '[model]\npath = "out"\n', "applied"),
+        ("K.nc", FLAT + '[test]\npath = "C.nc"\n', "tested"),
+    ):
+        with pytest.raises(rd.InputError, match="is in 'degC', not 'K'"):
+            results_of(tmp_path, source, sections, output)

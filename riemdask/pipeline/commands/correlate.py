@@ -103,6 +103,7 @@ def correlate_file(
             compute.start_cluster()
         with compute.progress("correlate") if large else nullcontext():
             result, notes = measure_pairs(job)
+        compute.require_checked_workers()
         workers = compute.summary()
     parts = [describe(data), describe_pairs(result, top), *(f"Note: {note}" for note in notes)]
     if folder is not None:
