@@ -161,11 +161,11 @@ def test_stations_in_other_units_are_neither_held_out_nor_scored(tmp_path):
     stations.assign_attrs(units="K").to_netcdf(tmp_path / "K.nc")
     (stations - 273.15).assign_attrs(units="degC").to_netcdf(tmp_path / "C.nc")
     keep = FLAT + '[model]\non_new_data = "keep"\n'
-    results_of(tmp_path, "K.nc", keep)
+    results_of(tmp_path, 'path = "K.nc"', keep)
     for source, sections, output in (
         ("C.nc", keep, "out"),
         ("C.nc", '[model]\npath = "out"\n', "applied"),
         ("K.nc", FLAT + '[test]\npath = "C.nc"\n', "tested"),
     ):
         with pytest.raises(rd.InputError, match="is in 'degC', not 'K'"):
-            results_of(tmp_path, source, sections, output)
+            results_of(tmp_path, f'path = "{source}"', sections, output)
