@@ -14,6 +14,8 @@ import riemdask as rd
 from riemdask.pipeline.commands.status import read_status
 from tests.pipeline.conftest import make_table
 
+pytestmark = pytest.mark.slow
+
 FLAT = '[metric]\nkind = "euclidean"\n'
 CSV = 'export = "csv"'
 KEEP = '[model]\non_new_data = "keep"\n'
@@ -163,7 +165,6 @@ def test_runs_need_no_links_no_locks_and_replace_no_open_file(project, monkeypat
     assert json.loads((project.output / "summary.json").read_text())["run"] == 2
 
 
-@pytest.mark.slow
 def test_a_wild_row_is_named_or_flagged(project):
     project.run("[test]\nfraction = 0.5\n")
     clean, table = scores(project), project.table

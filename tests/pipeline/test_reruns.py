@@ -21,6 +21,8 @@ from riemdask.storage.options import InputOptions
 from riemdask.storage.output.checkpoints import StageStore
 from tests.pipeline.conftest import Project, make_table
 
+pytestmark = pytest.mark.slow
+
 FLAT = '[metric]\nkind = "euclidean"\n'
 
 
@@ -127,7 +129,6 @@ def test_a_warm_refit_starts_near_the_mean_and_ends_at_it(project, tmp_path_fact
     assert project.run(warm).summary["mode"] == "fit"
 
 
-@pytest.mark.slow
 def test_a_refit_does_not_reuse_a_mean_that_started_warm(project):
     settings = '[metric]\nkind = "covariance"\nn_centers = 3\n'
     for size in (60, 63):
@@ -140,7 +141,6 @@ def test_a_refit_does_not_reuse_a_mean_that_started_warm(project):
     assert_same_bits(refitted, project.results())
 
 
-@pytest.mark.slow
 def test_a_column_that_a_kept_model_never_used_may_be_dropped_or_taken_up(project):
     source = 'label = "kind"\ntarget = "y"\n'
     keep = f'{FLAT}[correlate]\n[model]\non_new_data = "keep"\n'
@@ -152,7 +152,6 @@ def test_a_column_that_a_kept_model_never_used_may_be_dropped_or_taken_up(projec
     assert project.run(FLAT + "[correlate]").summary["correlation"]["n_variables"] == 5
 
 
-@pytest.mark.slow
 def test_a_kept_model_outlasts_a_new_file_of_labels(project):
     for day, size in enumerate((30, 33)):
         project.write(make_table(size))
@@ -170,7 +169,6 @@ def test_other_code_reads_the_input_again(project, monkeypatch):
     assert stage_input(*arguments)[0].attrs["origin"] != before
 
 
-@pytest.mark.slow
 def test_no_figure_of_diagnostics_ends_a_run(project, monkeypatch):
     read_text = Path.read_text
 
