@@ -1,16 +1,15 @@
-"""Dates as text in any one format, of which none is guessed; and dates beyond NumPy's years."""
+"""Dates that are written as text, in any one format. Where two fit, neither is guessed."""
 
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 
 from riemdask.errors import InputError
-from riemdask.wording import named, quoted
+from riemdask.wording import quoted
 
 _ISO = "ISO 8601"
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")
@@ -28,7 +27,6 @@ _MAY_BE_DATE = re.compile(r"\d[/. 年-]|[/. -]\d|\d[A-Za-z]{3}\d")
 _VERSION = re.compile(r"(\d\.\d\d?|\d\d\.\d)\.\d\d")
 # Without a day, 1001-07 is rather a site's seventh subject.
 _FIRST_MONTH = datetime(1800, 1, 1, tzinfo=UTC).timestamp()
-_GREGORIAN = {"standard", "proleptic_gregorian"}
 _CELLS_EXAMINED = 24
 _ADVICE = "Write dates like 2024-03-31, or leave the column out."
 
@@ -85,35 +83,6 @@ def ranks(values: np.ndarray, name: str) -> np.ndarray:
             "a date. Write dates like 2024-03-31."
         )
     return order[codes]
-
-
-def in_one_calendar(arrays: list[Any], name: str) -> list[Any]:
-    """Arrays of any type, ready to be joined. xarray gives cftime's dates for those past 2262."""
-    (firsts,) = dask.compute(
-        [array[0] for array in arrays if array.dtype == object], scheduler="synchronous"
-    )
-    calendars = {first.calendar: first for first in firsts if hasattr(first, "calendar")}
-    if len({array.dtype for array in arrays if array.dtype.kind == "M"}) > 1:
-        # NumPy would take the finest unit, and in nanoseconds late years wrap round.
-        arrays = [array.astype("M8[us]") if array.dtype.kind == "M" else array for array in arrays]
-    if not calendars:
-        return arrays
-    has_numpy = any(array.dtype.kind == "M" for array in arrays)
-    if has_numpy and not calendars.keys() & _GREGORIAN:
-        calendars["standard"] = None
-    if len(calendars) > 1:
-        raise InputError(f"{name} are dates in different calendars: {named(list(calendars))}.")
-    (example,) = calendars.values()
-
-    def convert(date: datetime) -> Any:
-        return type(example)(*date.timetuple()[:6], date.microsecond)
-
-    return [
-        np.array(list(map(convert, np.asarray(array, "M8[us]").tolist())))
-        if array.dtype.kind == "M"
-        else array
-        for array in arrays
-    ]
 
 
 def _ranked(numbers: np.ndarray) -> np.ndarray:

@@ -210,9 +210,8 @@ def _read_parts(files: list[Location], options: InputOptions, words: bool) -> li
     for file in files:
         content = open_file(file, options)
         if isinstance(content, xr.Dataset):
-            content = as_table(content, file.name, options) or with_text(
-                content, file.name, options.encoding
-            )
+            table = as_table(content, file.name, options)
+            content = table or with_text(content, file.name, options.encoding)
         opened.append((file.name, content))
     parts: list[Part] = []
     for are_tables, group in itertools.groupby(opened, lambda item: isinstance(item[1], Table)):

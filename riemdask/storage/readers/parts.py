@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riemdask.chunked import Layout
-from riemdask.chunked.dates import in_one_calendar
+from riemdask.chunked.calendars import in_one_calendar
 from riemdask.errors import InputError
 from riemdask.storage.options import option
 
