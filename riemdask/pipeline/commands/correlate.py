@@ -149,18 +149,18 @@ def _with_target_of_words(paths: Any, options: InputOptions) -> tuple[xr.Dataset
     if len(options.target) != 1 or options.files("target"):
         return None
     columns = options.columns and options.columns + options.target
-    for changes in ({"columns": columns}, {"label": options.target}):
-        with suppress(InputError):
-            changed = options.model_copy(update={"target": [], **changes})
-            data = read_input(paths, changed, words=True)
-            if "label" in changes:
-                return data, data.attrs.get("label_name") or "label"
-            names = data.get_index("feature").tolist()
-            if (target := _column(options.target[0], np.array(names, object))) in names:
-                # A column of numbers failed for a reason of its own, and is not to become classes.
-                return (
-                    (data, target) if names.index(target) in data.attrs.get("words", {}) else None
-                )
+    with suppress(InputError):
+        as_column = options.model_copy(update={"target": [], "columns": columns})
+        data = read_input(paths, as_column, words=True)
+        names = data.get_index("feature").tolist()
+        if (target := _column(options.target[0], np.array(names, object))) in names:
+            # A column of numbers failed for a reason of its own, and is not to become classes.
+            holds_words = names.index(target) in data.attrs.get("words", {})
+            return (data, target) if holds_words else None
+    with suppress(InputError):
+        as_label = options.model_copy(update={"target": [], "label": options.target})
+        data = read_input(paths, as_label, words=True)
+        return data, data.attrs.get("label_name") or "label"
     return None
 
 

@@ -50,9 +50,7 @@ def as_table(dataset: xr.Dataset, source: str, options: InputOptions) -> Table |
 
     index = names.index(dim) if dim in names else None
     notes = [note for name in names for note in _absent_chunks(dataset, name, None)]
-    units = {
-        key: unit for name in names for key, unit in stated_unit(str(name), dataset[name]).items()
-    }
+    units = stated_units({str(name): dataset[name] for name in names})
     return Table(source, list(map(str, names)), batches, index, notes=notes, units=units)
 
 
@@ -119,9 +117,8 @@ def read_arrays(
         blank = bare.copy(data=np.zeros(shape, bool))
         part.grid = Layout.of(blank.compute(scheduler="synchronous"))
     part.checked = ours and not options.missing_values
-    part.units = (dataset.attrs.get("stated_units", {}) if inherits else {}) | stated_unit(
-        "X", array
-    )
+    inherited = dataset.attrs.get("stated_units", {}) if inherits else {}
+    part.units = inherited | stated_units({"X": array})
 
     if inherits and INPUT_ROW in dataset.coords:
         part.numbers = dataset[INPUT_ROW].compute(scheduler="synchronous").values
@@ -160,8 +157,8 @@ def _unfit(variable: xr.DataArray, role: str, dataset: xr.Dataset, dim: Any) -> 
     return "has gaps" if GENES in dataset.dims and variable.isnull().any() else None
 
 
-def stated_unit(key: str, variable: xr.DataArray) -> dict[str, str]:
-    return {key: str(variable.attrs["units"])} if variable.attrs.get("units") else {}
+def stated_units(variables: dict[str, xr.DataArray]) -> dict[str, str]:
+    return {name: str(v.attrs["units"]) for name, v in variables.items() if v.attrs.get("units")}
 
 
 def identifiers_of(dataset: xr.Dataset) -> pd.Index | None:
@@ -249,7 +246,7 @@ def _add_variables(
                 f"{role} of {len(part.X):,} rows."
             )
         columns.append(_role_values(variable, role, part.source))
-        part.units |= stated_unit(f"{role} {variable.name}", variable)
+        part.units |= stated_units({f"{role} {variable.name}": variable})
         if variable.ndim == 2 and variable.shape[1] > 1:
             names += map(str, variable[variable.dims[1]].values)
         else:

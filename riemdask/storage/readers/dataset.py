@@ -22,7 +22,13 @@ from riemdask.storage.options import (
     RunOptions,
     parse_options,
 )
-from riemdask.storage.readers.arrays import as_table, one_array, read_arrays, stated_unit, with_text
+from riemdask.storage.readers.arrays import (
+    as_table,
+    one_array,
+    read_arrays,
+    stated_units,
+    with_text,
+)
 from riemdask.storage.readers.binary import IDX_TYPES, open_idx, open_npy, open_npz
 from riemdask.storage.readers.cells import read_names
 from riemdask.storage.readers.delimited import open_text
@@ -235,7 +241,7 @@ def _attach_files(parts: list[Part], role: str, options: InputOptions) -> None:
     contents = {file: open_file(file, shared) for file in find_files(files)}
     pieces = [_read_side_file(*content, role, shared) for content in contents.items()]
     common_units(
-        (file.name, stated_unit(role, array))
+        (file.name, stated_units({role: array}))
         for file, content in contents.items()
         if isinstance(content, xr.Dataset)
         for array in content.data_vars.values()

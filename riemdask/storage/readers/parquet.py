@@ -1,6 +1,7 @@
 """Parquet files and datasets, on pyarrow: partitions, lists and pandas' index become columns."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,7 +27,6 @@ def open_parquet(file: Location) -> Table:
         parquet = _streamed(stream)
         schema, n_rows = parquet.schema_arrow, parquet.metadata.num_rows
         widths = {f.name: _width(parquet, f) for f in schema if _is_list_of_numbers(f.type)}
-        orders = {f.name: _order(parquet, f) for f in schema if getattr(f.type, "ordered", False)}
     require_feature_count(max(widths.values(), default=0), file.name)
     partition = {k: v for k, v in _partition(file).items() if k not in schema.names}
     levels = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -62,7 +62,8 @@ def open_parquet(file: Location) -> Table:
     joined = [_level(level, empty, 0)[0] for level in levels if len(levels) > 1]
     joined = [*filter(None, joined)]
     source = file.partition + file.name
-    return Table(source, names, batches, index, levels=joined, orders=orders, is_empty=not n_rows)
+    order = partial(_order, file, {f.name for f in schema if getattr(f.type, "ordered", False)})
+    return Table(source, names, batches, index, levels=joined, order=order, is_empty=not n_rows)
 
 
 def _streamed(stream: Any) -> pq.ParquetFile:
@@ -115,9 +116,13 @@ def _width(parquet: pq.ParquetFile, field: pa.Field) -> int:
     return lengths.pop() if len(lengths) == 1 else 0
 
 
-def _order(parquet: pq.ParquetFile, field: pa.Field) -> list[str]:
-    batches = parquet.iter_batches(2**20, columns=[field.name], use_threads=False)
-    return [*dict.fromkeys(word for b in batches for word in as_text(b[0].dictionary).to_pylist())]
+def _order(file: Location, ordered: set[str], name: str) -> list[str] | None:
+    if name not in ordered:
+        return None
+    with opened(file) as stream:
+        batches = _streamed(stream).iter_batches(2**20, columns=[name], use_threads=False)
+        words = (word for batch in batches for word in as_text(batch[0].dictionary).to_pylist())
+        return list(dict.fromkeys(words))
 
 
 def _entries(name: str, column: Any, width: int) -> Iterator[tuple[str, pa.Array]]:

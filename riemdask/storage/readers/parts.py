@@ -65,8 +65,10 @@ class Table:
         The column that the file itself marks as the rows' labels.
     levels : list of str
         The columns that those labels were joined from, which are no features either.
-    units, orders : dict
-        The unit of each column that states one, and the categories of each that ranks them.
+    units : dict
+        The unit of each column that states one.
+    order : callable
+        Reads the categories of the column of a name, if the file ranks them.
     """
 
     source: str
@@ -77,7 +79,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     levels: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
-    orders: dict[str, list[str]] = field(default_factory=dict)
+    order: Callable[[str], list[str] | None] = lambda name: None
     is_empty: bool = False
 
 

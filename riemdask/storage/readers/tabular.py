@@ -119,7 +119,7 @@ def _words(
                 text = as_text(batch.columns[own[at]]) if at in own else text
                 found.append(pc.if_else(pc.is_in(text, gaps), None, text))
     for at, found in pieces.items():
-        orders = [table.orders.get(names[at]) for table in tables]
+        orders = [table.order(names[at]) for table in tables]
         order = orders[0] if orders.count(orders[0]) == len(orders) else None
         yield pd.Categorical(pa.chunked_array(found).to_pandas(), order, ordered=bool(order))
 
