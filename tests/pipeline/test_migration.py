@@ -32,7 +32,7 @@ ARCHIVES = {
     "covariance": "output-format-2.tar.gz",
 }
 # A Log is solved to `solver.tol`, and another release may stop elsewhere within that.
-ATOL = 2e-4
+ATOL = dict.fromkeys(ARCHIVES, 2e-4) | {"out": 1e-5}
 
 
 def unpack(project, name):
@@ -61,7 +61,7 @@ def test_a_folder_opens_whole_and_its_model_scores_as_it_did(project, name):
     results = rd.open_results(output).compute()
     X = make_table(results.sizes["sample"])[list("abcd")]
     scores = rd.load(output / "runs/000001/model.zarr").transform(X)
-    np.testing.assert_allclose(scores, results["scores"], atol=ATOL)
+    np.testing.assert_allclose(scores, results["scores"], atol=ATOL[name])
     np.testing.assert_allclose(rd.open_dataset(output / "stages/input.zarr")["X"][: len(X)], X)
     learner = rd.load(output / "stages/metric.000001/fitted.zarr")
     assert learner.metric_.form == results.attrs["summary"]["metric"]["form"]
@@ -71,10 +71,11 @@ def test_a_folder_opens_whole_and_its_model_scores_as_it_did(project, name):
 def test_a_classifier_gives_the_probabilities_that_it_gave(project):
     output, _ = unpack(project, "tangent")
     X = make_table(45)[list("abcd")]
+    atol = ATOL["tangent"]
     found = rd.load(output / "runs/000001/classifier.zarr").predict_proba(X)
-    np.testing.assert_allclose(found, rd.open_results(output)["probability"], atol=ATOL)
+    np.testing.assert_allclose(found, rd.open_results(output)["probability"], atol=atol)
     found = rd.load(project.folder / "TangentClassifier.zarr").predict_proba(X / [1, 1000, 0.01, 5])
-    np.testing.assert_allclose(found, np.load(project.folder / "probabilities.npy"), atol=ATOL)
+    np.testing.assert_allclose(found, np.load(project.folder / "probabilities.npy"), atol=atol)
 
 
 @pytest.mark.slow
@@ -87,7 +88,7 @@ def test_a_rerun_keeps_the_model_and_seals_the_folder(project, name):
     assert "Found: " not in str(read_status(output))
     after = rd.open_results(output).isel(sample=slice(before.sizes["sample"]))
     for variable in {"scores", "prediction", "probability"} & set(before):
-        np.testing.assert_allclose(after[variable], before[variable], atol=ATOL)
+        np.testing.assert_allclose(after[variable], before[variable], atol=ATOL[name])
     assert len(pd.read_csv(output / "scores.csv")) == 70
     np.testing.assert_array_equal(rd.open_results(output, run=1)["scores"], before["scores"])
     patterns = ("*.json", ".riemdask-*", "*/*.json", "runs/*/*summary*")
