@@ -40,6 +40,7 @@ from riemdask.statistics import (
     GeometricMedian,
     KarcherMean,
     TangentClassifier,
+    TangentMap,
     TangentRegressor,
     TangentSpace,
 )
@@ -70,6 +71,7 @@ ESTIMATORS: Classes = {
     "TableEncoder": TableEncoder,
     "TangentClassifier": TangentClassifier,
     "TangentLearner": TangentLearner,
+    "TangentMap": TangentMap,
     "TangentRegressor": TangentRegressor,
     "TangentSpace": TangentSpace,
     "Whitener": Whitener,

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from riemdask.arguments import require_count
-from riemdask.chunked import Layout, Samples, as_samples
+from riemdask.chunked import Layout, Samples
 from riemdask.chunked.identity import Outcome
 from riemdask.learning import TangentLearner
 from riemdask.learning.axes import require_covariance_size
@@ -23,11 +23,11 @@ from riemdask.learning.labels import (
 )
 from riemdask.learning.tangent.heads import ClassHead, class_means, class_probabilities
 from riemdask.learning.tangent.learner import MOST_COMPONENTS
-from riemdask.statistics.at_a_point import TangentEstimator, Tangents
+from riemdask.statistics.at_a_point import Tangents
 from riemdask.statistics.class_heads import fit_map, shortest_lift, typical_coordinates
 from riemdask.statistics.fit_inputs import Weights, class_codes
-from riemdask.statistics.linear_fit import affine
 from riemdask.statistics.passes import Logs, gathered
+from riemdask.statistics.places import PlacingEstimator
 from riemdask.statistics.predictions import ClassifierScore, predicted_classes
 
 # Rows whose Logs are gathered: to fit a head, or only to find each class's usual Log.
@@ -37,7 +37,7 @@ _MOST_VALUES = 10_000_000
 
 
 @dataclass(eq=False, repr=False)
-class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, TangentEstimator):
+class TangentClassifier(ClassifierScore, ClassifierMixin, PlacingEstimator):
     r"""A classifier that is also a map: a row's place is a projection of its Log at one point μ.
 
     With :math:`M` the metric's tensor at μ, a row :math:`x` has the place :math:`u`. Each class
@@ -138,8 +138,6 @@ class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, Tang
     (200, 2)
     """
 
-    _sign_of_fit = "components_"
-
     metric: Any = "learn"
     n_components: int = 2
     _: KW_ONLY
@@ -205,22 +203,6 @@ class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, Tang
         self.components_ = projection.T
         self._report_flagged(samples)
         return self
-
-    def transform(self, X: Any) -> Any:
-        """The places of rows on the map.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, ...)
-            Rows with the features seen at `fit`.
-
-        Returns
-        -------
-        array-like of shape (n, n_components)
-            In the type of X; lazy if X is.
-        """
-        places = self._places(X)
-        return self._told(places.wrap(places.data, self._map_layout()), places)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class.
@@ -295,23 +277,6 @@ class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, Tang
         coordinates = places.map(expand, name="expand", width=self.n_features_in_)
         return self._points(places.with_data(coordinates), self.on_failure)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns that `transform` gives.
-
-        Parameters
-        ----------
-        input_features : array-like of str or None, default=None
-            Only checked against the names seen at `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_components,)
-            "map0", "map1", and so on.
-        """
-        check_is_fitted(self)
-        OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        return self._map_layout().labels
-
     def _learner(self) -> Any:
         learn = isinstance(self.metric, str) and self.metric == "learn"
         learner = TangentLearner() if learn else super()._learner()
@@ -343,18 +308,6 @@ class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, Tang
         self.n_flagged_ = max(len(tally.flagged), getattr(self, "n_flagged_", 0))
         return coordinates, rows
 
-    def _places(self, X: Any) -> Samples:
-        coordinates = self._tangent_samples(X)
-        project = partial(affine, self.components_.T, 0.0)
-        places = coordinates.map(project, name="places", width=len(self.components_))
-        return coordinates.with_data(places)
-
-    def _given_places(self, places: Any, allow_nan: bool) -> Samples:
-        check_is_fitted(self)
-        samples = as_samples(places, sample_dim=self.sample_dim, allow_nan=allow_nan)
-        self._map_layout().require_same(samples.layout, "the map")
-        return samples
-
     def _posterior(self) -> partial[np.ndarray]:
         check_is_fitted(self)
         return partial(
@@ -363,6 +316,3 @@ class TangentClassifier(ClassifierScore, ClassifierMixin, TransformerMixin, Tang
             prior=self.class_prior_,
             sharpness=self.sharpness_,
         )
-
-    def _map_layout(self) -> Layout:
-        return Layout.along("component", [f"map{k}" for k in range(len(self.components_))])
