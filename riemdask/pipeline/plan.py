@@ -56,7 +56,7 @@ class Plan:
 
 
 def make_plan(config: RunConfig, rows: Rows, map_size: int) -> Plan:
-    """`map_size` is the dimension of the map for which a metric is learned from classes."""
+    """`map_size` is the dimension of the map for which a metric is learned, if one is."""
     data = rows.train.data
     preparation = _preparation(config, rows)
     kind = kind_of(config.metric).resolve(data)

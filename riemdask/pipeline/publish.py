@@ -26,6 +26,7 @@ from riemdask.storage.output import runs
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.lock import now
 from riemdask.storage.stores import open_store, write_store
+from riemdask.wording import counted
 
 
 def write_run(
@@ -107,14 +108,11 @@ def headlines(summary: dict[str, Any]) -> list[str]:
     lines = [f"{source['n_samples']:,} rows of {source['n_features']:,} features{held_out}."]
     lines += source["notes"]
     lines += far_row_remarks(source)
-    if mean := summary["mean"]:
-        lines.append(f"Mean: residual {mean['residual']:.1e} at iteration {mean['iterations']}.")
-    flagged = geodesics["count"] - geodesics["converged"]
-    others = f"{flagged:,} flagged, and" if flagged else "all"
-    lines.append(
-        f"Geodesics: {others} {geodesics['converged']:,} converged; "
-        f"worst estimated error {geodesics['worst_error']:.1e}."
-    )
+    if flagged := geodesics["count"] - geodesics["converged"]:
+        lines.append(
+            f"{counted(flagged, 'row was', 'rows were')} flagged, and got no answer: see “status” "
+            "in the results."
+        )
     for kind in all_analyses():
         if found := summary.get(kind.summary_key()):
             lines += kind.headlines(found)

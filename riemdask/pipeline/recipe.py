@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from riemdask.errors import InputError
 from riemdask.pipeline.analyses import all_analyses
 from riemdask.pipeline.analyses.classification_analysis import map_size
+from riemdask.pipeline.analyses.map_analysis import MapAnalysis
 from riemdask.pipeline.learners import GivenMetric, all_kinds
 from riemdask.pipeline.plan import Plan, make_plan
 from riemdask.pipeline.prepared import Model
@@ -23,7 +24,8 @@ _ROLES = ("label", "target")
 
 def plan_of(config: RunConfig, rows: Rows) -> Plan:
     """With a learner that is set up for the map that the analyses want."""
-    return make_plan(config, rows, map_size(config))
+    unlabelled = MapAnalysis.settings_in(config)
+    return make_plan(config, rows, unlabelled.n_components if unlabelled else map_size(config))
 
 
 def recipe(config: RunConfig, plan: Plan) -> Record:

@@ -99,7 +99,7 @@ class ModelChoice:
         if (given := self.plan.given) is not None:
             return given.learner is not None and given.metric._edges is not None
         # A metric that is trained through its Logs records where its rows end.
-        return self.plan.kind.trains_map
+        return self.plan.kind.trains_map or self.plan.kind.follows_layout
 
     @property
     def uses_labels(self) -> bool:

@@ -246,8 +246,9 @@ def _fit(
             fit = partial(analysis.fit, train=mapped[0], learner=learner)
             fitted, stage = stages.fit(analysis.name, mean_id, unfitted[analysis.store], fit)
             # So that a clone of the saved model is refitted under its metric, not a flat one.
-            fitted.metric = metric
-            fitted.base_point = base
+            if "metric" in fitted.get_params():
+                fitted.metric = metric
+                fitted.base_point = base
             if analysis.needs:
                 fitted.seen_rows_ = start.keys
             estimators[analysis.store] = fitted

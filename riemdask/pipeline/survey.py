@@ -160,7 +160,7 @@ def _on_outcomes(rows: xr.Dataset) -> list[str]:
     if "label" in rows and _may_mark_unlabelled_rows(rows["label"].values):
         advice.append(_on_minus_one(rows["X"]))
     if "label" not in rows and "target" not in rows:
-        advice.append("With no label or target, the metric is learned from the data's own spread.")
+        advice.append("With no label or target, the run describes the rows, and predicts nothing.")
     return advice
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,8 +27,8 @@ from riemdask.plot._drawing import (
     legend,
     literal,
     remark,
-    shades_of,
 )
+from riemdask.plot.map_frame import MapFrame
 
 # Only strong colours, since the regions take their tints.
 _COLOURS = np.array(
@@ -38,12 +38,10 @@ _COLOURS = np.array(
         *(colormaps["Dark2"](k) for k in range(7)),
     ]
 )
-_CLEAR_TO_BLACK = LinearSegmentedColormap.from_list("ink", [(0, 0, 0, 0), (0, 0, 0, 1)])
 # The regions' pixels on a side, and the most class probabilities that are held at once.
 _GRID = 420
 _GRID_VALUES = 2_000_000
 _TINT = 0.16
-_HEIGHT = 0.85
 _MOST_NAMED = 60
 _MOST_IN_LEGEND = 30
 # Names go on the map while they have about this many letters in all; else numbers do.
@@ -92,10 +90,8 @@ def class_map(classifier: Any, places: Any, labels: Any = None, *, ax: Axes | No
     cloud = Cloud.of(given, range(count), labels)
     view = MapView.of(classifier, cloud.points)
     ax = axes(ax, (6.4, 5.4))
-    view.draw_regions(ax)
-    points = view.project(cloud.points)
-    if count == 1:  # spread the rows vertically, or they would hide each other
-        points[:, 1] = np.random.default_rng(0).uniform(-0.6, 0.6, len(points)) * view.bounds[1, 1]
+    view.draw_ground(ax)
+    points = view.points_of(cloud.points)
     colours, key = (MUTED, []) if cloud.labels is None else view.colours_of(cloud.labels)
     dots = replace(cloud, points=points, labels=None, names=[], n_rows=len(points))
     dots.draw(ax, colour=colours)
@@ -110,33 +106,16 @@ def class_map(classifier: Any, places: Any, labels: Any = None, *, ax: Axes | No
 
 
 @dataclass(frozen=True, eq=False)
-class MapView:
-    """The `plane` (n_components, 2) in which a map is seen, and the frame's `bounds` (2, 2)."""
+class MapView(MapFrame):
+    """A frame whose ground is the regions of the `classifier`."""
 
     classifier: Any
-    plane: np.ndarray
-    bounds: np.ndarray
 
     @classmethod
     def of(cls, classifier: Any, places: np.ndarray) -> "MapView":
         """A frame round the prototypes and all but the farthest `places`."""
-        prototypes = classifier.prototypes_
-        plane = np.eye(prototypes.shape[1], 2)
-        if len(plane) > 2:
-            _, _, directions = np.linalg.svd(prototypes - prototypes.mean(axis=0))
-            plane = directions[:2].T
-        corners = [prototypes @ plane]
-        if len(places):
-            # Whole rows, not interpolated, or one far row would still stretch the frame.
-            corners.append(np.quantile(places @ plane, 0.005, axis=0, method="higher")[None])
-            corners.append(np.quantile(places @ plane, 0.995, axis=0, method="lower")[None])
-        low = np.vstack(corners).min(axis=0)
-        high = np.vstack(corners).max(axis=0)
-        shape = np.array([1, _HEIGHT])
-        width = ((high - low) / shape).max() or 1.0
-        half = 0.58 * width * shape  # a little over half, for a margin
-        middle = (low + high) / 2
-        return cls(classifier, plane, middle[:, None] + np.outer(half, [-1, 1]))
+        frame = MapFrame.around(places, classifier.prototypes_)
+        return cls(frame.plane, frame.bounds, classifier)
 
     @property
     def colours(self) -> np.ndarray:
@@ -155,14 +134,7 @@ class MapView:
             key.append(f"grey: {NO_LABEL}")
         return np.where(unlabelled[:, None], PALE_GREY, self.colours[codes]), key
 
-    def project(self, places: np.ndarray) -> np.ndarray:
-        return places @ self.plane
-
-    def holds(self, points: np.ndarray) -> np.ndarray:
-        low, high = self.bounds.T
-        return np.asarray(((points >= low) & (points <= high)).all(axis=1))
-
-    def draw_regions(self, ax: Axes) -> None:
+    def draw_ground(self, ax: Axes) -> None:
         count = len(self.plane)
         if count <= 2:
             steps = [np.linspace(low, high, _GRID) for low, high in self.bounds]
@@ -180,12 +152,7 @@ class MapView:
             image[1:][winners[1:] != winners[:-1]] = 1
             image[:, 1:][winners[:, 1:] != winners[:, :-1]] = 1
             ax.imshow(image, extent=tuple(self.bounds.ravel()), origin="lower")
-        names = {1: ("map0", ""), 2: ("map0", "map1")}.get(count)
-        x, y = names or (f"the widest plane of {count} dimensions", "")
-        ax.set(xlim=self.bounds[0], ylim=self.bounds[1], aspect="equal", xlabel=x, ylabel=y)
-        ax.tick_params(labelsize="small")
-        if count == 1:
-            ax.set_yticks([])
+        super().draw_ground(ax)
 
     def name_classes(self, ax: Axes) -> None:
         """Write the names at the prototypes. Long names get numbers there, and a legend."""
@@ -212,12 +179,3 @@ class MapView:
             box = {"boxstyle": "round,pad=0.2", "fc": (1, 1, 1, 0.85), "ec": colour, "lw": 1}
             size = "small" if len(names) <= 12 else "x-small"
             ax.text(x, y, literal(mark), ha="center", va="center", size=size, color=INK, bbox=box)
-
-    def draw_images(self, places: np.ndarray, images: np.ndarray, size: float, ax: Axes) -> None:
-        """`images` (m, height, width[, colours]) at their `places`, at most `size` across."""
-        self.draw_regions(ax)
-        half = 0.46 * size * np.array(images.shape[2:0:-1]) / max(images.shape[1:3])
-        for (x, y), image in zip(self.project(places), shades_of(images, 3), strict=True):
-            extent = (x - half[0], x + half[0], y - half[1], y + half[1])
-            ax.imshow(image, cmap=_CLEAR_TO_BLACK, vmin=0, vmax=1, extent=extent, zorder=2)
-        ax.set(xlim=self.bounds[0], ylim=self.bounds[1])

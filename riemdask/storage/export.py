@@ -14,7 +14,7 @@ from riemdask.errors import InputError
 from riemdask.storage.location import Location, Where
 
 _BATCH_CELLS = 2_000_000
-_NAMED_ALREADY = ("component", "map_component")
+_NAMED_ALREADY = ("component", "map_component", "place_component")
 _WHOLE = "holds_whole_numbers"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

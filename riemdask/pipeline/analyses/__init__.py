@@ -18,6 +18,7 @@ ANALYSES = [
     "pga_analysis:PgaAnalysis",
     "regression_analysis:RegressionAnalysis",
     "classification_analysis:ClassificationAnalysis",
+    "map_analysis:MapAnalysis",
     "baselines_analysis:BaselinesAnalysis",
     "neighbors_analysis:NeighborsAnalysis",
     "clusters_analysis:ClustersAnalysis",

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from riemdask.chunked import as_samples
 from riemdask.chunked.blocks import map_blocks, reduce_blocks
-from riemdask.errors import InputError, SolverError, Status
+from riemdask.errors import InputError, Status
 from riemdask.learning.labels import with_class_weight
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.analyses.labelled import labelled_sides
@@ -19,12 +19,13 @@ from riemdask.pipeline.class_scores import Judged
 from riemdask.pipeline.learners import kind_of
 from riemdask.pipeline.learners.refusals import count_classes
 from riemdask.pipeline.noise import effective_count
-from riemdask.pipeline.prepared import Mapped, Prepared, Setup, image_dims
-from riemdask.pipeline.report.chapter import Chapter, Subject, is_image
-from riemdask.pipeline.report.class_chapter import class_chapter, spaced_places
+from riemdask.pipeline.prepared import Mapped, Prepared, Setup
+from riemdask.pipeline.report.chapter import Chapter, Subject
+from riemdask.pipeline.report.class_chapter import IMAGES, class_chapter
 from riemdask.pipeline.sections import RunConfig, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.plot._drawing import class_codes, class_name
+from riemdask.plot.class_regions import MapView
 from riemdask.statistics import TangentClassifier, Tangents
 from riemdask.storage.output.folder import Record
 from riemdask.wording import counted, listed, quoted
@@ -35,8 +36,6 @@ _MOST_UNKNOWN = 8
 _UNKNOWN = "(other)"
 # A class with fewer held-out rows than this may lose them all by bad luck.
 _FEW_OF_A_CLASS = 3
-_IMAGES_ACROSS = 15
-_PLACES_SEEN = 5_000
 # Probabilities are judged in memory: beyond this many, those of a seeded sample of the rows.
 _MOST_PROBABILITIES = 2**22
 
@@ -142,11 +141,7 @@ class ClassificationAnalysis(Analysis):
             names = np.array([*map(class_name, classes), _UNKNOWN][: len(counts)], object)
             results["confusion"] = (("true_class", "class"), counts)
             results["true_class"] = names
-        if data.image_shape and is_image(data.image_shape):
-            try:
-                results.update(_images(data, data.image_shape))
-            except SolverError as error:
-                data.stages.warn(f"The map's images could not be traced, and are left out. {error}")
+        results.update(IMAGES.results(data, classifier, partial(MapView.of, classifier)))
         return results
 
     def summary(self, found: Record) -> Record:
@@ -267,23 +262,3 @@ def _counted_scores(counts: np.ndarray, classes: np.ndarray) -> Record:
         "unknown_labels": int(counts[-1].sum()),
         "never_found": [class_name(value) for value in classes[never]],
     }
-
-
-def _images(data: Prepared, shape: tuple[int, ...]) -> xr.Dataset:
-    """Places on a grid over the part of the map that rows occupy, taken back to images."""
-    classifier = classifier_of(data)
-    rows = as_samples(classifier.transform(data.solved[0].tangents).data)
-    random = np.random.default_rng(data.seed)
-    (seen,) = rows.take(random.choice(rows.n_samples, min(rows.n_samples, _PLACES_SEEN), False))
-    places, spacing = spaced_places(classifier, seen, _IMAGES_ACROSS)
-    points = np.asarray(classifier.inverse_transform(places)).reshape(len(places), -1)
-    traced = np.isfinite(points).all(axis=1)
-    if not traced.any():
-        return xr.Dataset()
-    images = data.model.restore(points[traced]).reshape(-1, *shape)
-    return xr.Dataset(
-        {
-            "map_images": (("image", *image_dims(shape)), images, {"spacing": spacing}),
-            "image_place": (("image", "map_component"), places[traced]),
-        }
-    )

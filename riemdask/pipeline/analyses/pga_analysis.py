@@ -16,8 +16,9 @@ from riemdask.learning.axes import MAX_FEATURES
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.analyses.coded_columns import without_codes
 from riemdask.pipeline.input_terms import geodesics_in_units, regress_input
-from riemdask.pipeline.prepared import Mapped, Prepared, Setup
+from riemdask.pipeline.prepared import Mapped, Model, Prepared, Setup
 from riemdask.pipeline.report.chapter import (
+    RARE_TRAIT,
     Answer,
     Chapter,
     Check,
@@ -32,11 +33,12 @@ from riemdask.pipeline.report.fields import are_times, field_pictures, time_pict
 from riemdask.pipeline.report.sway import sway
 from riemdask.pipeline.sections import Count, Section
 from riemdask.plot._drawing import RED
-from riemdask.statistics import PGA, Tangents, TangentSpace
+from riemdask.statistics import PGA, TangentMap, Tangents, TangentSpace
 from riemdask.storage.output.folder import Record
 from riemdask.wording import counted
 
 METHODS = ("PGA", "Euclidean PCA")
+_LONG_TAIL = "If the values are right, take the logarithm of a column with a long tail."
 _MOST_OF_IT = 0.9
 _MOST_MOVERS = 8
 _MOST_SHARES = 6
@@ -79,13 +81,19 @@ class PgaAnalysis(Analysis):
             "n_components": pga.n_components_,
             "explained_variance_ratio": shares,
             # Under a background the Logs bunch up along the cheap ways, and show nothing else.
-            "is_shown": getattr(pga.metric_, "background", None) is None,
+            "is_shown": getattr(pga.metric_, "background", None) is None
+            and not _serves_a_map(data.model),
+            "is_answer": len(data.model.estimators) == 1,
         }
 
     @staticmethod
     def answers(estimator: PGA, tangents: Tangents, X: xr.DataArray) -> xr.Dataset:
         scores = (("sample", "component"), estimator.transform(tangents).data)
         return xr.Dataset({"scores": scores}, {"component": estimator.get_feature_names_out()})
+
+    @classmethod
+    def estimator_for_new_rows(cls, model: Model, results: xr.Dataset) -> PGA | None:
+        return None if _serves_a_map(model) else super().estimator_for_new_rows(model, results)
 
     def results(self, data: Prepared, found: Record) -> xr.Dataset:
         pga = pga_of(data)
@@ -97,16 +105,17 @@ class PgaAnalysis(Analysis):
         try:
             results["geodesics"] = geodesics_in_units(data, pga)
         except SolverError as error:
-            data.stages.warn(
-                f"The principal geodesics could not be traced, and are left out. {error}"
-            )
+            if found["is_shown"]:
+                data.stages.warn(
+                    f"The principal geodesics could not be traced, and are left out. {error}"
+                )
         results = results.merge(regress_input(data, pga), compat="override", join="exact")
         encoder = data.model.encoder
         return results if encoder is None else without_codes(results, encoder)
 
     @staticmethod
     def headlines(summary: Record) -> list[str]:
-        if not summary.get("is_shown", True):
+        if not (summary.get("is_shown", True) and summary.get("is_answer", True)):
             return []
         share = sum(summary["explained_variance_ratio"])
         count = summary["n_components"]
@@ -124,11 +133,17 @@ class PgaAnalysis(Analysis):
             pictures=_pictures(subject, shares),
             tables=[*_shares(subject, shares), *_movers(subject)],
             rank=30,
+            is_aside=not subject.part("pga").get("is_answer", True),
         )
 
 
 def pga_of(data: Prepared) -> PGA:
     return data.model.estimators[PgaAnalysis.store]
+
+
+def _serves_a_map(model: Model) -> bool:
+    """Such a metric is trained for the map's few directions, and the Logs' others are arbitrary."""
+    return any(isinstance(each, TangentMap) for each in model.estimators.values())
 
 
 def count_components(setup: Setup) -> int:
@@ -172,10 +187,13 @@ def _checks(subject: Subject, shares: np.ndarray) -> Iterator[Check]:
     """Of the two components that the page shows, if they were fitted to these rows."""
     if "scores" not in subject.results or subject.summary.get("mode") in ("keep", "apply"):
         return
+    # An encoder has tamed the long tails already.
+    advice = RARE_TRAIT if subject.is_encoded else _LONG_TAIL
+    fails_above = np.inf if subject.is_encoded else 0.0
     for at in np.flatnonzero(shares[:2] > 0):
         scores = subject.results["scores"].isel(component=at)
         yield from sway(
-            subject, scores, False, f"the variance of component {at}", subject.is_encoded
+            subject, scores, False, f"the variance of component {at}", advice, fails_above
         )
 
 
@@ -230,12 +248,12 @@ def _pictures(subject: Subject, shares: np.ndarray) -> list[Picture]:
         and is_image(walks.shape[2:])
     ):
         outside = _outside(results, _PIXEL_MARGIN).reshape(*walks.shape[:2], -1).max(axis=-1)
-        draw = partial(_draw_walks, walks, outside, subject.origin)
+        draw = partial(_draw_walks, _cut(results), outside, subject.origin)
         rows, steps, height, width = walks.shape[:4]
         size = (7.0, float(np.clip(6.3 * rows * height / (steps * width) + 0.7, 1.6, 8)))
         caption = f"Walks from the {subject.origin} along the first components, as images."
         if outside.any():
-            caption += " Those in a red frame lie far outside the data's range of pixel values."
+            caption += " Those in a red frame pass far beyond the data's range, and are cut at it."
         pictures.append(picture(draw, caption, size, wide=True))
     return pictures
 
@@ -248,6 +266,14 @@ def _outside(results: xr.Dataset, margin: float = 0.0) -> np.ndarray:
     # A constant column comes back from its preparation only to rounding.
     slack = (margin + 1e-6) * (high - low) + 1e-9 * (1 + np.abs(high))
     return (values < low - slack) | (values > high + slack)
+
+
+def _cut(results: xr.Dataset) -> xr.DataArray:
+    """The walks, with each value held at the end of the training rows' range once it gets there."""
+    walks = results["geodesics"]
+    low = np.asarray(results.get("input_min", -np.inf))
+    high = np.asarray(results.get("input_max", np.inf))
+    return walks.copy(data=np.where(_outside(results), walks.values.clip(low, high), walks.values))
 
 
 def _draw_walks(walks: xr.DataArray, outside: np.ndarray, origin: str, ax: Axes) -> Axes:
@@ -266,7 +292,7 @@ def _movers(subject: Subject) -> list[Table]:
     walks = subject.results.get("geodesics")
     if walks is None or walks.ndim != 3 or "present" in walks.coords:
         return []
-    values = walks.values
+    values = _cut(subject.results).values
     origin = subject.origin
     outside = _outside(subject.results)
     shown = [0, walks.shape[1] // 2, -1]
@@ -289,6 +315,8 @@ def _movers(subject: Subject) -> list[Table]:
         if subject.is_encoded and gaps[place]:
             return "(missing)"
         text = str(words[place]) or number(values[place], 4)
+        if words[place] and outside[place]:  # a date, whose value is in years
+            text = str(int(values[place]))
         text = text if len(text) <= _LONGEST_WORD else f"{text[: _LONGEST_WORD - 1]}…"
         return f"† {text}" if outside[place] else text
 
@@ -301,8 +329,8 @@ def _movers(subject: Subject) -> list[Table]:
         )
         if not is_numeric[movers].all():
             caption += " A word is the one that lies nearest to the walk."
-        if leaving := int(outside[component].any(axis=0).sum()):
-            caption += f" The walk leaves the data's range (†) in {counted(leaving, 'column')}."
+        if outside[component][np.ix_(shown, movers)].any():
+            caption += " † The walk is cut here, at the end of the data's range."
         header = [f"component {component}", f"−{reach:g} SD", origin, f"+{reach:g} SD"]
         tables.append(Table(caption, header, rows))
     return tables

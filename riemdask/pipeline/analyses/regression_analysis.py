@@ -43,6 +43,8 @@ from riemdask.wording import counted
 _MOST_ANSWERS = 3
 _MOST_PICTURES = 4
 _OVERFIT = 1.5
+# A few large misses are usual. Past this share, the error says nothing of the other rows.
+_ALL_OF_THE_ERROR = 0.9
 
 
 class RegressionSection(Section):
@@ -206,6 +208,8 @@ def _baseline(subject: Subject, output: int) -> str:
     """PGA beside as many plain principal components; the headline may use more than either."""
     if "regression_rmse" not in subject.results or not subject.is_curved:
         return ""
+    if subject.summary.get("baselines"):  # whole models are the fairer comparison
+        return ""
     errors = subject.results["regression_rmse"].isel(output=output)
     count = errors.sizes["regression_dimension"]
     last = errors.isel(regression_dimension=-1)
@@ -214,7 +218,6 @@ def _baseline(subject: Subject, output: int) -> str:
 
 
 def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
-    remedy = subject.metric_kind.against_overfitting or "fewer components, or a larger alpha"
     held_out = [fit for fit in fits if fit.get("test")]
     if len(held_out) < len(fits):
         yield Check(
@@ -234,7 +237,12 @@ def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
         misses = subject.results["prediction"] - _judged_targets(subject)
         for at, fit in enumerate(fits[:_MOST_ANSWERS]):
             result = f"the squared error in “{fit['target']}”"
-            yield from sway(subject, misses.isel(output=at), bool(fit.get("test")), result)
+            mae = (fit.get("test") or fit["train"])["mae"]
+            advice = f"Check their values. The mean absolute error, {number(mae)}, feels them less."
+            held = bool(fit.get("test"))
+            yield from sway(
+                subject, misses.isel(output=at), held, result, advice, _ALL_OF_THE_ERROR
+            )
     for fit in held_out:
         test = fit["test"]
         train = fit.get("train")
@@ -245,11 +253,15 @@ def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
                 f"(R² = {fixed(test['r2'])}).",
             )
         elif train and test["rmse"] > _OVERFIT * train["rmse"]:
+            # A metric that is trained on the rows fits them closely, and no setting is known to
+            # predict better for fitting them less.
+            is_usual = subject.metric_kind.trains_map
+            remedy = "" if is_usual else ", or try fewer components, or a larger alpha"
             yield Check(
-                "caution",
+                "note" if is_usual else "caution",
                 f"“{fit['target']}” is fitted far better than it is predicted: an error of "
                 f"{number(train['rmse'])} on training rows, and {number(test['rmse'])} on "
-                f"held-out ones. Trust the second, or try {remedy}.",
+                f"held-out ones. Trust the second{remedy}.",
             )
 
 

@@ -34,7 +34,6 @@ from riemdask.storage.readers.paths import Paths, find_files
 from riemdask.wording import named, one_line, quoted
 
 _MOST_CLASSES = 20
-_REDUCED_FEATURES = 50
 _SUBJECTS = ("subject", "patient", "participant")
 _INPUT_HINTS = {
     "id": ("name", "the column that identifies each row, or its subject"),
@@ -87,13 +86,14 @@ def init(paths: Paths, where: Where, options: InputOptions, force: bool = False)
         )
     survey.advice.extend(_on_copies(copies, are_dropped=bool(dropped)))
     name = config.name.removesuffix(".toml")
-    text = _configuration(settings, survey, name, drops_copies=bool(dropped))
+    proposal = next(filter(None, (kind.propose(survey) for kind in all_kinds().values())))
+    text = _configuration(settings, survey, proposal, name, drops_copies=bool(dropped))
     parse_config(text, config.parent)
     config.write(text.encode())
     shown = os.fspath(where) if not isinstance(where, Location) else config.url
     lines = [*survey.description, *survey.advice]
     lines.append(f"Wrote {shown}. Next: riemdask run {shlex.quote(shown)}")
-    if survey.supervised and (reading.coded or "feature" in dataset.coords):
+    if proposal.is_map or (survey.supervised and (reading.coded or "feature" in dataset.coords)):
         results = shlex.quote(f"{shown.removesuffix('.toml')}-results")
         lines.append(f"Then, for new rows: riemdask predict {results} FILE")
     return "\n".join(lines)
@@ -217,10 +217,10 @@ def _seen_from(config: Location, file: Location) -> str:
     return file.url.removeprefix(config.parent.url.rstrip("/") + "/") if file.is_local else file.url
 
 
-def _configuration(settings: dict[str, Any], survey: Survey, name: str, drops_copies: bool) -> str:
+def _configuration(
+    settings: dict[str, Any], survey: Survey, proposal: Proposal, name: str, drops_copies: bool
+) -> str:
     """`settings` are the keys of [input]; the results go to a folder called after `name`."""
-    proposals = (kind.propose(survey) for kind in all_kinds().values())
-    proposal = next(filter(None, proposals))
     width = _width(survey, proposal)
     sections = [
         [
@@ -241,7 +241,7 @@ def _configuration(settings: dict[str, Any], survey: Survey, name: str, drops_co
     ]
     if proposal.solver:
         sections.append(section("solver", *proposal.solver))
-    sections += _analyses(survey, width)
+    sections += _analyses(survey, width, proposal.is_map)
     sections += [
         section(
             "output",
@@ -276,7 +276,7 @@ def _width(survey: Survey, proposal: Proposal) -> int:
     if survey.n_features <= min(proposal.most_features, survey.n_rows):
         return survey.n_features
     spanned = max(1, survey.n_rows // 2)
-    return min(_REDUCED_FEATURES, proposal.most_features, spanned)
+    return min(proposal.reduced_features, proposal.most_features, spanned)
 
 
 def _prepare(survey: Survey, width: int) -> list[str]:
@@ -299,11 +299,13 @@ def _prepare(survey: Survey, width: int) -> list[str]:
     return section("prepare", *lines)
 
 
-def _analyses(survey: Survey, width: int) -> list[list[str]]:
+def _analyses(survey: Survey, width: int, is_map: bool) -> list[list[str]]:
     """The sections of those that suit the data, and of some more as comments."""
     count = Setting("n_clusters", "auto", "or a number; also lists the most isolated rows")
     sections = [
-        section("pga", Setting("n_components", min(20, width), "scores to keep")),
+        section("map", Setting("n_components", 2, "the map's dimension, from 1 to 3"))
+        if is_map
+        else section("pga", Setting("n_components", min(20, width), "scores to keep")),
         section("clusters", count, active=not survey.supervised and survey.n_rows > 1),
     ]
     if survey.has_target:

@@ -19,9 +19,10 @@ from riemdask.storage.output.folder import Record
 KINDS = [
     "lmnn_kind:LmnnKind",
     "covariance_kind:CovarianceKind",
+    "map_kind:MapKind",
+    "euclidean_kind:EuclideanKind",
     "density_kind:DensityKind",
     "tangent_kind:TangentKind",
-    "euclidean_kind:EuclideanKind",
     "saved_kind:SavedKind",
     "auto_kind:AutoKind",
 ]
@@ -45,11 +46,16 @@ class GivenMetric:
 
 @dataclass(frozen=True)
 class Proposal:
-    """What `riemdask init` writes: keys of [metric] and [solver], and when to reduce by PCA."""
+    """What `riemdask init` writes: keys of [metric] and [solver], and when to reduce by PCA.
+
+    More than `most_features` are reduced to `reduced_features`. `is_map` asks for a [map].
+    """
 
     metric: Sequence[Setting]
     solver: Sequence[Setting] = ()
     most_features: int = 200
+    reduced_features: int = 50
+    is_map: bool = False
 
 
 class MetricKind:
@@ -69,10 +75,10 @@ class MetricKind:
         Whether the learner sets `base_point_`, so that no mean is searched for.
     trains_map : bool
         Whether it learns the classifier's map too, so that a label implies [classification].
+    follows_layout : bool
+        Whether it learns a map without labels, and so implies [map].
     has_own_coordinates : bool
         Whether the rows must stay in their units, unless [prepare] says otherwise.
-    against_overfitting : str or None
-        What the report advises, if the metric is the likely cause.
     """
 
     name: ClassVar[str]
@@ -81,8 +87,8 @@ class MetricKind:
     for_classes: ClassVar[dict[str, Any]] = {}
     has_base_point: ClassVar[bool] = False
     trains_map: ClassVar[bool] = False
+    follows_layout: ClassVar[bool] = False
     has_own_coordinates: ClassVar[bool] = False
-    against_overfitting: ClassVar[str | None] = None
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -111,7 +117,7 @@ class MetricKind:
         )
 
     def arguments(self, data: xr.Dataset, map_size: int) -> dict[str, Any]:
-        """Of the learner, for a classifier whose map has `map_size` dimensions."""
+        """Of the learner, for a map of `map_size` dimensions."""
         return self.settings.model_dump(exclude={"kind"}, exclude_none=True)
 
     def learner(self, data: xr.Dataset, map_size: int, seed: int) -> Any:

@@ -42,7 +42,6 @@ class TangentKind(MetricKind):
     for_classes: ClassVar = {"target": "classes"}
     has_base_point = True
     trains_map = True
-    against_overfitting = "fewer metric.n_centers"
 
     @classmethod
     def propose(cls, survey: Survey) -> Proposal | None:

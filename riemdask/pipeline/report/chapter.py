@@ -136,9 +136,11 @@ class Table:
 
 @dataclass(frozen=True)
 class Chapter:
-    """`answers` and `checks` go to the top of the page, and the rest under the `heading`.
+    """`answers`, cautions and failures go to the top of the page; the rest under the `heading`.
 
-    The lowest `rank` leads the page: what was asked for most pointedly comes first.
+    The lowest `rank` leads the page, with its first picture: what was asked for most pointedly
+    comes first. A chapter that `is_aside` bears on no answer of the run, so its own answers stay
+    under its heading, and its checks are only notes.
     """
 
     heading: str
@@ -147,6 +149,7 @@ class Chapter:
     pictures: Sequence[Picture] = ()
     tables: Sequence[Table] = ()
     rank: int = 50
+    is_aside: bool = False
 
 
 def picture(

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
-from scipy.spatial import KDTree
 
 from riemdask import plot
 from riemdask.pipeline.report.chapter import (
@@ -23,6 +20,7 @@ from riemdask.pipeline.report.chapter import (
     picture,
     share_interval,
 )
+from riemdask.pipeline.report.map_images import MapImages
 from riemdask.plot._drawing import BLUE, MUTED, class_name
 from riemdask.plot.class_regions import MapView
 from riemdask.plot.confusion import draw_counts
@@ -31,9 +29,9 @@ from riemdask.storage.output.folder import Record
 from riemdask.wording import counted, listed, quoted
 
 MEASURES = ["log loss", "AUC", "balanced accuracy", "calibration error", "misclassified"]
+IMAGES = MapImages("map_images", "image_place", ("image", "map_component"))
 _MANY_CLASSES = 15
 _MANY_LETTERS = 72
-_ROWS_FOR_A_NEIGHBOUR = 500
 
 
 def class_chapter(subject: Subject, classifier: TangentClassifier | None) -> Chapter | None:
@@ -178,8 +176,7 @@ def _pictures(
     bins = (found["test"] or {}).get("calibration")
     if bins and len(bins["rows"]) > 1:
         yield _calibration(bins, bool(found.get("class_weight")))
-    if "map_images" in results and "present" not in results.coords:
-        yield _images(results, classifier)
+    yield from IMAGES.pictures(results, partial(MapView.of, classifier))
 
 
 def _calibration(bins: Record, is_weighted: bool) -> Picture:
@@ -201,33 +198,3 @@ def _draw_calibration(bins: Record, ax: Axes) -> Axes:
     ax.errorbar(promised, found, [found - low, high - found], fmt="o", color=BLUE, linewidth=1)
     ax.set(xlabel="predicted probability", ylabel="observed share")
     return ax
-
-
-def _images(results: xr.Dataset, classifier: Any) -> Picture:
-    places = results["image_place"].values
-    images = results["map_images"]
-    draw = partial(
-        MapView.of(classifier, places).draw_images, places, images.values, images.attrs["spacing"]
-    )
-    caption = (
-        "Places on the map, turned back into images by Exp. They show what the map responds to, "
-        "and are no rows of the data."
-    )
-    return picture(draw, caption, (7.5, 6.6), wide=True)
-
-
-def spaced_places(classifier: Any, places: np.ndarray, across: int) -> tuple[np.ndarray, float]:
-    """Points of a grid over the map that lie among the rows' `places`; and the grid's spacing."""
-    view = MapView.of(classifier, places)
-    spacing = float(np.ptp(view.bounds[0])) / across
-    steps = [np.arange(low + spacing / 2, high - spacing / 4, spacing) for low, high in view.bounds]
-    if places.shape[1] == 1:
-        steps[1] = np.zeros(1)
-    grid = np.stack(np.meshgrid(*steps), axis=-1).reshape(-1, 2)
-    # Several neighbours, so that a stray row brings no picture of a place that means nothing.
-    count = 2 + len(places) // _ROWS_FOR_A_NEIGHBOUR
-    gaps, nearest = KDTree(view.project(places)).query(grid, count)
-    kept = gaps[:, -1] <= max(1.2 * spacing, gaps[:, -1].min())
-    # Across the plane of view, a point goes where the rows around it are.
-    means = places[nearest[kept]].mean(axis=1)
-    return means + (grid[kept] - view.project(means)) @ view.plane.T, spacing

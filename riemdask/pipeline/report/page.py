@@ -1,7 +1,8 @@
-"""One self-contained HTML page: the answer, whether to trust it, and then the evidence."""
+"""One self-contained HTML page: the answer and its picture, what calls for care, then the rest."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import PurePosixPath
 from typing import Any
@@ -9,18 +10,21 @@ from typing import Any
 import jinja2
 
 from riemdask._version import __version__
-from riemdask.pipeline.report.chapter import Chapter, Subject, Table
-from riemdask.pipeline.report.trust import accuracy, all_checks, verdict
+from riemdask.pipeline.report.chapter import Chapter, Picture, Subject, Table
+from riemdask.pipeline.report.trust import accuracy, all_checks, calls_for_care, verdict
 from riemdask.wording import counted, listed
 
 _MOST_WORKERS = 8
 _MOST_ITEMS = 30
+# More would push the cautions off the first screen.
+_LEADING_ANSWERS = 2
 
 
 def render_page(subject: Subject, chapters: list[Chapter]) -> str:
     chapters = sorted(chapters, key=lambda chapter: chapter.rank)
-    chapters.append(Chapter("Accuracy of the solves", pictures=accuracy(subject)))
     checks = all_checks(subject, chapters)
+    answers = [answer for each in chapters if not each.is_aside for answer in each.answers]
+    lead, chapters = _take_lead(chapters)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -28,14 +32,27 @@ def render_page(subject: Subject, chapters: list[Chapter]) -> str:
     return environment.from_string(template).render(
         title=_title(subject),
         facts=_facts(subject),
-        answers=[answer for chapter in chapters for answer in chapter.answers],
+        answers=answers[:_LEADING_ANSWERS],
+        more_answers=answers[_LEADING_ANSWERS:],
+        lead=lead,
         verdict=verdict(checks),
-        checks=checks,
-        sections=[(c.heading, c.pictures, c.tables) for c in chapters if c.pictures or c.tables],
+        cares=[check for check in checks if calls_for_care(check)],
+        other_checks=[check for check in checks if not calls_for_care(check)],
+        chapters=[each for each in chapters if each.pictures or each.tables],
+        accuracy=accuracy(subject),
         settings=_settings(subject),
         timings=_timings(subject),
         versions=subject.summary.get("versions") or {"riemdask": __version__},
     )
+
+
+def _take_lead(chapters: list[Chapter]) -> tuple[Picture | None, list[Chapter]]:
+    """The first picture of a chapter that answers, and the chapters without it."""
+    for at, chapter in enumerate(chapters):
+        if chapter.answers and chapter.pictures and not chapter.is_aside:
+            rest = replace(chapter, pictures=chapter.pictures[1:])
+            return chapter.pictures[0], [*chapters[:at], rest, *chapters[at + 1 :]]
+    return None, chapters
 
 
 def _title(subject: Subject) -> str:
@@ -53,8 +70,8 @@ def _facts(subject: Subject) -> list[str]:
         for key, noun in (("n_samples", "row"), ("n_features", "feature"))
         if source.get(key)
     ]
-    if source.get("n_test"):
-        facts.append(f"{counted(source['n_test'], 'row')} held out")
+    fates = {"n_test": "held out", "n_set_aside": "set aside", "dropped_rows": "dropped"}
+    facts += [f"{counted(source[key], 'row')} {fates[key]}" for key in fates if source.get(key)]
     if summary.get("run") is not None:
         facts.append(f"run {summary['run']}")
     if summary.get("finished"):

@@ -4,7 +4,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from riemdask.pipeline.report.chapter import FEW_ROWS, RARE_TRAIT, Check, Subject
+from riemdask.pipeline.report.chapter import FEW_ROWS, Check, Subject
 from riemdask.storage.lazy import at_hand
 from riemdask.wording import counted, named
 
@@ -15,11 +15,16 @@ _RULING_SHARE = 0.5
 
 
 def sway(
-    subject: Subject, values: xr.DataArray, held_out: bool, result: str, tamed: bool = False
+    subject: Subject,
+    values: xr.DataArray,
+    held_out: bool,
+    result: str,
+    advice: str,
+    fails_above: float,
 ) -> list[Check]:
     """A check if a few of one side's rows hold most of the squares of `values` (sample).
 
-    It fails unless the values come from features whose long tails an encoder has tamed.
+    It is a caution, unless their share is over `fails_above`.
     """
     results = at_hand(
         subject.results[[n for n in ("held_out", "set_aside") if n in subject.results]]
@@ -40,11 +45,10 @@ def sway(
     count = int(np.searchsorted(shares, _RULING_SHARE, side="right")) + 1
     rows = np.atleast_1d(squares.argtopk(few).compute(scheduler=scheduler))[:count]
     names = named(values["sample"].values[rows].tolist())
-    advice = "If the values are right, take the logarithm of a column with a long tail."
     return [
         Check(
-            "caution" if tamed else "failed",
+            "failed" if shares[-1] > fails_above else "caution",
             f"{counted(count, 'row')} of {n_rows:,} {'makes' if count == 1 else 'make'} "
-            f"{shares[count - 1]:.0%} of {result}: {names}. {RARE_TRAIT if tamed else advice}",
+            f"{shares[count - 1]:.0%} of {result}: {names}. {advice}",
         )
     ]

@@ -25,8 +25,13 @@ def all_checks(subject: Subject, chapters: list[Chapter]) -> list[Check]:
     """Everything that bears on trust, the worst first."""
     found = [*_solves(subject), *_mean(subject), *_metric(subject), *_teacher(subject)]
     found += [Check("note", text) for text in far_row_remarks(subject.part("input"))]
-    found += [check for chapter in chapters for check in chapter.checks]
+    for chapter in chapters:
+        found += [Check("note", c.text) if chapter.is_aside else c for c in chapter.checks]
     return sorted([*found, *_messages(subject)], key=lambda check: _ORDER.index(check.level))
+
+
+def calls_for_care(check: Check) -> bool:
+    return check.level in ("failed", "caution")
 
 
 def verdict(found: list[Check]) -> Check:

@@ -83,12 +83,12 @@ class SavedRun:
 
     def analyses(self) -> dict[type[Analysis], Any]:
         """Those whose columns are written, with their estimators."""
-        for describing in (False, True):
-            kinds = [kind for kind in all_analyses() if kind.only_describes == describing]
-            found = {kind: kind.estimator_for_new_rows(self.model, self.results) for kind in kinds}
-            found = {kind: each for kind, each in found.items() if each is not None}
-            if found:
-                break
+        every = {
+            kind: kind.estimator_for_new_rows(self.model, self.results) for kind in all_analyses()
+        }
+        found = {kind: each for kind, each in every.items() if each is not None}
+        if any(kind.needs for kind in found):
+            found = {kind: each for kind, each in found.items() if not kind.only_describes}
         # The classes lead the columns.
         return dict(sorted(found.items(), key=lambda pair: pair[0].needs != "label"))
 
