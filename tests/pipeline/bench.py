@@ -37,6 +37,7 @@ BASES = {
     "low-rank": CURVED | {"metric.form": "low-rank", "metric.rank": 1, "input.target": "y"},
     "density": NAMED | {"metric.kind": "density", "metric.n_centers": 3, "solver.tol": 1e-2},
     "tangent": FLAT | {"metric.kind": "tangent", "metric.max_iter": 2, "metric.n_centers": 2},
+    "map": NAMED | {"metric.kind": "map", "metric.max_iter": 2, "metric.n_centers": 2},
     "saved": NAMED | {"metric.kind": "saved", "metric.path": "metric.zarr", "input.drop": "y"},
     "applied": {"input.path": "trees.csv", "model.path": "model.zarr", "correlate": {}},
     "encoded": SPLIT | {"input.missing": "keep", "prepare.encode": True},

@@ -156,7 +156,8 @@ def test_sparse_counts_give_their_principal_components(tmp_path):
 def test_init_weights_a_field_and_keeps_a_dataset_as_its_folder(tmp_path):
     ocean().to_netcdf(tmp_path / "t.nc")
     assert "5 lat × 6 lon" in init(tmp_path / "t.nc", tmp_path / "a.toml", InputOptions())
-    assert load_config(tmp_path / "a.toml").prepare.weights == "coslat"
+    config = load_config(tmp_path / "a.toml")
+    assert (config.prepare.weights, config.metric.kind) == ("coslat", "euclidean")
     table = pd.DataFrame({"a": range(8), "site": [*"ns"] * 4})
     table.to_parquet(tmp_path / "lake", partition_cols=["site"])
     init(tmp_path / "lake", tmp_path / "b.toml", InputOptions(label=["site"]))

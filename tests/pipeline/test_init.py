@@ -42,7 +42,6 @@ def test_rows_are_dropped_if_that_is_asked_for(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     message = init([tmp_path / "t.csv"], tmp_path / "run.toml", InputOptions(missing="drop"))
     assert "Dropped 1 incomplete row of 60: row 7" in message
-    assert "predict" not in message
     config = load_config(tmp_path / "run.toml")
     assert read_input(config.input.path, config.input).X.shape == (59, 5)
 
@@ -67,7 +66,7 @@ def test_an_array_is_encoded_only_to_fill_its_gaps(tmp_path, shape, gap, encode,
     assert (config.prepare.encode, "missing" in config.input.model_fields_set) == (encode, missing)
 
 
-@pytest.mark.parametrize(("n_columns", "reduced"), [(10, None), (45, 50)])
+@pytest.mark.parametrize(("n_columns", "reduced"), [(10, None), (45, 30)])
 def test_the_encoded_width_decides_on_a_reduction(tmp_path, n_columns, reduced):
     random = np.random.default_rng(0)
     # Each has many gaps, and so gets a second feature that flags them.

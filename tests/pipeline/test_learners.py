@@ -134,7 +134,7 @@ def test_which_learners_use_labels():
 
 def test_only_the_kinds_and_the_baselines_name_a_learner():
     classes = [kind.Learner.__name__ for kind in learners.all_kinds().values() if kind.Learner]
-    assert len(classes) == 4
+    assert len(classes) == 5
     pipeline = Path(learners.__file__).parents[1]
     others = (file for file in pipeline.rglob("*.py") if file.parent.name != "learners")
     naming = [file.name for file in others if re.search("|".join(classes), file.read_text())]

@@ -95,6 +95,33 @@ def test_the_answer_and_the_verdict_come_before_figures_settings_and_timings(pag
     assert places == sorted(places)
 
 
+def test_the_first_screen_has_the_answer_s_picture_and_only_what_calls_for_care():
+    summary = SUMMARY | {"pga": {"is_answer": False}, "warnings": ["Class 7 has two rows."]}
+    summary["metric"] = {"kind": "tangent", "teacher_shares": {"linear": 1.0}}
+    text = Page(results_of_a_run(1200, 500), summary).text
+    top, _, rest = text.partition(" Principal geodesics ")
+    assert "Class 7 has two rows." in top
+    assert "On the line, a prediction is exact." in top
+    for detail in ("75.0%", "tolerance", "plain models taught", "no part of the fit has seen"):
+        assert detail not in top
+        assert detail in rest
+
+
+@pytest.mark.parametrize(("miss", "verdict"), [(0, "Yes:"), (6, "With care"), (60, "No:")])
+def test_a_few_large_misses_call_for_care_and_fail_if_they_are_all_of_the_error(miss, verdict):
+    results = results_of_a_run(1200, 1200)[["held_out", "target", "prediction"]].compute()
+    results["prediction"][0] += miss
+    assert f"Can it be trusted? {verdict}" in Page(results, SUMMARY).text
+
+
+def test_a_trained_metric_that_fits_its_rows_closely_gets_no_advice():
+    summary = copy.deepcopy(SUMMARY) | {"metric": {"kind": "tangent"}}
+    summary["regression"][0]["test"] = {**SCORES, "rmse": 9.0}
+    text = Page(xr.Dataset(), summary).text
+    assert "Can it be trusted? Yes" in text
+    assert "9.00 on held-out ones. Trust the second." in text
+
+
 def test_the_page_is_self_contained_and_names_stay_text(page):
     assert not page.tags & {"script", "i", "link"}
     assert all(name in page.words for name in NAMES)
@@ -107,16 +134,18 @@ def test_settings_of_another_kind_of_metric_are_left_out(page):
 
 
 def test_columns_are_ranked_by_their_movement_in_their_own_deviations(page):
-    assert [word for word in page.words if word in NAMES][-4:] == [NAMES[k] for k in (2, 0, 1, 3)]
+    words = page.words[: page.words.index("Checks and notes")]
+    assert [word for word in words if word in NAMES][-4:] == [NAMES[k] for k in (2, 0, 1, 3)]
 
 
-def test_a_walk_is_marked_where_it_leaves_the_data():
+def test_a_walk_is_cut_where_it_leaves_the_data():
     results = results_of_a_run(10, 10)[["geodesics"]]
     results["input_min"] = ("input_feature", [-1.0, -200.0, -5.0, 0.0])
     results["input_max"] = ("input_feature", [1.0, 200.0, 2.0, 0.0])
     page = Page(results, {})
-    assert [word for word in page.words if word.startswith("†")] == ["† 3.000"]
-    assert "leaves the data's range (†) in 1 column." in page.text
+    assert [word for word in page.words if word.startswith("†")] == ["† 2.000"]
+    assert "† The walk is cut here" in page.text
+    assert "3.000" not in page.words
 
     images = np.zeros((1, 3, 2, 2))
     results = xr.Dataset({"input_min": 0.0, "input_max": 1.0}, {"step": [-2.0, 0.0, 2.0]})
