@@ -238,7 +238,7 @@ def _checks(subject: Subject, fits: list[Record]) -> Iterator[Check]:
         for at, fit in enumerate(fits[:_MOST_ANSWERS]):
             result = f"the squared error in “{fit['target']}”"
             mae = (fit.get("test") or fit["train"])["mae"]
-            advice = f"Check their values. The mean absolute error, {number(mae)}, feels them less."
+            advice = f"Check those rows. The mean absolute error, {number(mae)}, is more typical."
             held = bool(fit.get("test"))
             yield from sway(
                 subject, misses.isel(output=at), held, result, advice, _ALL_OF_THE_ERROR

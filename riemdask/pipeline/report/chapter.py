@@ -25,6 +25,8 @@ Level = Literal["failed", "caution", "passed", "note"]
 FEW_ROWS = 30
 RARE_TRAIT = "They may share a rare word or a gap. To see the rest better, leave that column out."
 _NEARLY_ALL = 0.9
+_MOST_NARROW_COLUMNS = 4
+_MOST_NARROW_LETTERS = 36
 _STYLE = {
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     "svg.fonttype": "none",
@@ -132,6 +134,13 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     n_words: int = 1
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs the whole page. Only the cells of words can break over lines."""
+        columns = [*zip(*self.rows, strict=False)][self.n_words :]
+        letters = sum(max(map(len, column)) for column in columns)
+        return len(self.header) > _MOST_NARROW_COLUMNS or letters > _MOST_NARROW_LETTERS
 
 
 @dataclass(frozen=True)
