@@ -32,6 +32,7 @@ MODELS = {
     "LocalCovariance": rd.LocalCovariance(2),
     "LocalDensity": rd.LocalDensity(2),
     "LocalLMNN": rd.LocalLMNN(n_bins=2),
+    "NeighborClusters": rd.NeighborClusters(2),
     "PGA": rd.PGA(2, metric=METRIC, coordinates="rescaled"),
     "PrincipalManifold": rd.PrincipalManifold(n_basis=5),
     "TableEncoder": rd.TableEncoder(),

@@ -7,6 +7,7 @@ from riemdask.statistics.intervals import bootstrap
 from riemdask.statistics.kmeans import GeodesicKMeans
 from riemdask.statistics.mean import KarcherMean
 from riemdask.statistics.median import GeometricMedian
+from riemdask.statistics.neighbor_clusters import NeighborClusters
 from riemdask.statistics.neighbor_map import TangentMap
 from riemdask.statistics.neighbors import GeodesicNeighbors, GeodesicNeighborsClassifier
 from riemdask.statistics.passes import LogMap, sum_over_chunks
@@ -24,6 +25,7 @@ __all__ = [
     "KarcherMean",
     "LogMap",
     "MeanState",
+    "NeighborClusters",
     "TangentClassifier",
     "TangentMap",
     "TangentRegressor",

@@ -36,6 +36,7 @@ def test_scikit_learn_checks(estimator, check):
         rd.GeodesicNeighborsClassifier(),
         rd.GeodesicKMeans(2),
         rd.GeometricMedian(),
+        rd.NeighborClusters(2),
         CLASSIFIER,
     ],
     expected_failed_checks=lambda estimator: NOT_LIKE_REPEATS if estimator is CLASSIFIER else {},

@@ -1,0 +1,141 @@
+"""Clusters of rows in memory: small pieces, joined along the neighbour graph unless apart."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+
+from riemdask.learning.layout import neighbor_layout
+from riemdask.statistics.separation import are_apart
+
+_NEIGHBORS = 15
+# A link's weight is its rows' share of common neighbours, to this power: bridges have few.
+_SHARPNESS = 4
+ROWS_PER_PIECE = 8
+_MOST_PIECES = 60
+# Rows of so few features are their own layout.
+_FEW_FEATURES = 3
+_VOTES = 3
+# Of two ways to cut the rows, the less usual wins only if it parts this share as many neighbours.
+_CLEARLY_FEWER = 0.8
+# By the adjusted Rand index.
+_ALIKE = 0.7
+_STARTS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Neighborhoods:
+    """Distinct `rows` (n, D), their `nearest` (n, k), `links` (n, n) and a layout's `places`."""
+
+    rows: np.ndarray
+    nearest: np.ndarray
+    links: sparse.csr_array
+    places: np.ndarray
+    seed: int
+
+    @classmethod
+    def of(cls, rows: np.ndarray, seed: int) -> Self:
+        size = len(rows)
+        count = min(_NEIGHBORS, size // 4)
+        search = NearestNeighbors(n_neighbors=count).fit(rows)
+        graph = sparse.csr_array(search.kneighbors_graph())
+        with_own = graph + sparse.eye_array(size)
+        shared = sparse.csr_array((with_own @ with_own.T).multiply(graph))
+        shared.data = (shared.data / (2 * (count + 1) - shared.data)) ** _SHARPNESS
+        places = rows if rows.shape[1] <= _FEW_FEATURES else neighbor_layout(rows, 2, seed)
+        return cls(rows, graph.indices.reshape(size, count), shared + shared.T, places, seed)
+
+    def pieces(self) -> np.ndarray:
+        """Labels (n,) of many small sets, few of which straddle two clusters."""
+        count = int(np.clip(len(self.rows) // ROWS_PER_PIECE, 2, _MOST_PIECES))
+        cells = KMeans(count, n_init=1, random_state=self.seed).fit_predict(self.places)
+        n_islands, islands = connected_components(self.links)
+        if n_islands <= _MOST_PIECES:
+            cells += count * islands
+        return self.smoothed(cells)
+
+    def smoothed(self, labels: np.ndarray) -> np.ndarray:
+        """Each row takes the label to which it is most strongly linked."""
+        for _ in range(_VOTES):
+            labels = (self.links @ _members(labels)).argmax(axis=1)
+        return _renumbered(labels)
+
+    def clusters(self, pieces: np.ndarray) -> np.ndarray:
+        """The pieces, joined until every two of them are apart."""
+
+        def stay_apart(first: np.ndarray, second: np.ndarray) -> bool:
+            both = np.flatnonzero(first | second)
+            return are_apart(self.rows[both], second[both], self.links[both][:, both])
+
+        return self.joined(pieces, 1, stay_apart)
+
+    def cut(self, pieces: np.ndarray, count: int) -> np.ndarray:
+        """`count` sets, be they apart or not: by k-means on the layout, or from the pieces."""
+        even = self.smoothed(kmeans_of(self.places, count, self.seed).labels_)
+        linked = self.joined(pieces, count)
+        return linked if linked.max() == count - 1 and self.is_better(linked, even) else even
+
+    def is_better(self, labels: np.ndarray, usual: np.ndarray) -> bool:
+        return self.stray_share(labels) < _CLEARLY_FEWER * self.stray_share(usual)
+
+    def is_as_good(self, labels: np.ndarray, tested: np.ndarray) -> bool:
+        """Whether `labels` are nearly the `tested` ones, and part no more neighbours."""
+        is_alike = adjusted_rand_score(labels, tested) >= _ALIKE
+        return is_alike and self.stray_share(labels) <= self.stray_share(tested)
+
+    def joined(
+        self,
+        labels: np.ndarray,
+        fewest: int,
+        stay_apart: Callable[[np.ndarray, np.ndarray], bool] = lambda first, second: False,
+    ) -> np.ndarray:
+        """Join the most strongly linked two sets that may be joined, until `fewest` are left."""
+        labels = _renumbered(labels)
+        settled = np.tri(labels.max() + 1, dtype=bool)
+        while len(settled) > fewest:
+            for first, second in self._pairs(labels, ~settled):
+                if not stay_apart(labels == first, labels == second):
+                    break
+                settled[first, second] = True
+            else:
+                break
+            labels = _renumbered(np.where(labels == second, first, labels))
+            settled[:first, first] = False
+            settled[first, first + 1 :] = False
+            settled = np.delete(np.delete(settled, second, axis=0), second, axis=1)
+        return labels
+
+    def stray_share(self, labels: np.ndarray) -> float:
+        """The share of a cluster's neighbours that are in another, as a mean over the clusters."""
+        strays = np.mean(labels[self.nearest] != labels[:, None], axis=1)
+        members = _members(labels)
+        return float(np.mean(strays @ members / members.sum(axis=0)))
+
+    def _pairs(self, labels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """(m, 2): the most strongly linked first, and of those without links the nearest."""
+        members = _members(labels)
+        between = members.T @ (self.links @ members)
+        shares = between / between.sum(axis=1)
+        means = (members / members.sum(axis=0)).T @ self.rows
+        order = np.lexsort((cdist(means, means)[wanted], -(shares + shares.T)[wanted]))
+        return np.argwhere(wanted)[order]
+
+
+def kmeans_of(rows: np.ndarray, count: int, seed: int) -> KMeans:
+    return KMeans(count, n_init=_STARTS, random_state=seed).fit(rows)
+
+
+def _members(labels: np.ndarray) -> np.ndarray:
+    """(n, K) indicators, for the K labels that occur."""
+    return np.equal.outer(labels, np.unique(labels)).astype(float)
+
+
+def _renumbered(labels: np.ndarray) -> np.ndarray:
+    return np.unique(labels, return_inverse=True)[1]
