@@ -16,6 +16,11 @@ _RANK_CUTOFF = 1e-12
 _TIE = 1e-6
 # Variances this close, relative to each other, are equal but for rounding.
 _EQUAL = 1e-10
+# For `are_components`: the widths, the order's rank correlation, and a mean squared correlation.
+_FEWEST_COMPONENTS = 8
+_MOST_COMPONENTS = 500
+_IN_ORDER = 0.9
+_UNCORRELATED = 0.005
 
 
 def principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,3 +110,17 @@ def column_deviations(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
         )
     deviation = np.sqrt(variance)
     return np.where(deviation > 8 * np.finfo(float).eps * np.abs(mean), deviation, 0.0)
+
+
+def are_components(rows: np.ndarray) -> bool:
+    """Whether the columns look like principal components: uncorrelated, and ever narrower."""
+    n_rows, width = rows.shape
+    if not _FEWEST_COMPONENTS <= width <= min(n_rows, _MOST_COMPONENTS):
+        return False
+    with np.errstate(all="ignore"):
+        deviations = rows.std(axis=0)
+    if not np.all(np.isfinite(deviations) & (deviations > 0)):
+        return False
+    narrowing = np.corrcoef(np.argsort(-deviations), np.arange(width))[0, 1]
+    correlations = np.corrcoef(rows.T)[np.triu_indices(width, 1)]
+    return bool(narrowing > _IN_ORDER and np.mean(correlations**2) < _UNCORRELATED + 2 / n_rows)

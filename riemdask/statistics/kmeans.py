@@ -19,7 +19,7 @@ from riemdask.geometry import Metric
 from riemdask.geometry.solver import SolveOptions, exp_rows, require_solved, solve_rows
 from riemdask.statistics.karcher import is_flat
 from riemdask.statistics.metric_estimator import MetricEstimator, warn_of_flagged
-from riemdask.statistics.seeding import best_set, draw_candidates, seeded_centers
+from riemdask.statistics.seeding import seeded_centers
 
 MOST_CLUSTERS = 256
 # Under a curved metric, a pass that gains less than this share of the inertia is the last.
@@ -27,8 +27,6 @@ _LEAST_GAIN = 1e-3
 _SHORTEST_STEP = 0.25
 # Another center is solved too if its route, times this, is shorter than the shortest route.
 _RIVAL_FACTOR = 0.8
-# Of the rows, in the smallest cluster that `clearest_count` accepts.
-_LEAST_SHARE = 0.02
 
 
 @dataclass(eq=False, repr=False)
@@ -320,18 +318,3 @@ def _sums(
     reach = np.where(weights > 0, distances, -1)
     far = reach.argmax()
     return [labels], sums, float(weights @ distances**2), [(reach[far], rows[far].copy())]
-
-
-def clearest_count(metric: Metric, rows: np.ndarray, most: int, seed: int) -> int:
-    """The number of clusters, from 2 to `most`, with the best silhouette by routes to medoids."""
-    _, costs = draw_candidates(metric, rows, np.ones(len(rows)), most, np.random.default_rng(seed))
-
-    def silhouette(count: int) -> float:
-        chosen = costs[best_set(costs, count)]
-        sizes = np.bincount(chosen.argmin(axis=0), minlength=count)
-        if sizes.min() < _LEAST_SHARE * len(rows):
-            return 0.0  # stray rows are no cluster
-        own, other = np.sqrt(np.sort(chosen, axis=0)[:2])
-        return float(np.mean((other - own) / np.maximum(other, 1e-300)))
-
-    return max(range(2, most + 1), key=silhouette)

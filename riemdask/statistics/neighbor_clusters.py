@@ -50,7 +50,7 @@ class Exemplars:
     origin: np.ndarray
     axes: np.ndarray
 
-    def clusters_of(self, samples: Samples) -> Any:
+    def predict(self, samples: Samples) -> Any:
         """(n,), lazily."""
         return samples.map(self.vote, name="cluster", width=None, dtype=np.int64)
 
@@ -147,19 +147,20 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         require_choice("standardize", self.standardize, "auto", True, False)
         samples = self._fit_samples(X)
         wanted = self._wanted(samples.n_samples)
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        most = np.clip(_MOST_VALUES // samples.n_features, _FEWEST_SAMPLED, MOST_ROWS)
-        rows = spread_rows(samples, min(samples.n_samples, int(most)))
+        seed = _seed_of(self.random_state)
+        rows = _sample_of(samples)
         with one_thread(), warnings.catch_warnings():
             # Of k-means on too few distinct rows, which is told below.
             warnings.simplefilter("ignore", ConvergenceWarning)
             self.origin_, self.axes_ = self._frame(rows, seed)
-            self.exemplars_, labels = self._partition((rows - self.origin_) @ self.axes_, wanted, seed)
+            self.exemplars_, labels = self._partition(
+                (rows - self.origin_) @ self.axes_, wanted, seed
+            )
             self.exemplar_labels_ = labels
             sizes = np.bincount(self._rule().vote(rows), minlength=labels.max() + 1)
         self.exemplar_labels_ = np.argsort(np.argsort(-sizes, stable=True))[labels]
         self.n_clusters_ = len(sizes)
-        (self.labels_,) = samples.compute(self._rule().clusters_of(samples))
+        (self.labels_,) = samples.compute(self._rule().predict(samples))
         if empty := self.n_clusters_ - len(np.unique(self.labels_)):
             message = f"{empty} of {len(sizes)} clusters are empty: X has too few distinct rows."
             warnings.warn(message, RiemdaskWarning, stacklevel=2)
@@ -179,7 +180,7 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
             An array for a data frame; lazy if X is.
         """
         samples = self._fitted_samples(X)
-        return samples.wrap_predictions(self._rule().clusters_of(samples))
+        return samples.wrap_predictions(self._rule().predict(samples))
 
     def _rule(self) -> Exemplars:
         return Exemplars(self.exemplars_, self.exemplar_labels_, self.origin_, self.axes_)
@@ -240,3 +241,21 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
             return centers
         self.method_ = "neighbors"
         return points, labels
+
+
+def plain_clusters(samples: Samples, count: int, random_state: Any) -> np.ndarray:
+    """Labels (n,) by ordinary k-means on a sample, to compare with."""
+    with one_thread(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        kmeans = kmeans_of(_sample_of(samples), count, _seed_of(random_state))
+    lazy = samples.map(kmeans.predict, name="k-means", width=None, dtype=np.int32)
+    return samples.compute(lazy)[0]
+
+
+def _sample_of(samples: Samples) -> np.ndarray:
+    most = np.clip(_MOST_VALUES // samples.n_features, _FEWEST_SAMPLED, MOST_ROWS)
+    return spread_rows(samples, min(samples.n_samples, int(most)))
+
+
+def _seed_of(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -1,5 +1,6 @@
-"""[clusters]: k-means by geodesic distance, and the rows farthest from their neighbours."""
+"""[clusters]: the clusters, what sets each apart, and the rows farthest from their neighbours."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -7,53 +8,54 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from pydantic import Field
 from sklearn.metrics import adjusted_rand_score
 
-from riemdask import plot
-from riemdask.chunked import as_samples
+from riemdask.chunked import Samples, as_samples
 from riemdask.errors import InputError, SolverError, Status
 from riemdask.learning import Whitener
+from riemdask.learning.axes import are_components
 from riemdask.pipeline.analyses import Analysis
+from riemdask.pipeline.analyses.cluster_traits import input_of, mean_images, traits_of
 from riemdask.pipeline.analyses.labelled import has_role
-from riemdask.pipeline.prepared import Mapped, Model, Prepared, Setup
-from riemdask.pipeline.report.chapter import (
-    RARE_TRAIT,
-    Answer,
-    Chapter,
-    Check,
-    Subject,
-    Table,
-    fixed,
-    number,
-    picture,
-)
+from riemdask.pipeline.learners import DEFAULT_KIND, all_kinds
+from riemdask.pipeline.learners.covariance_kind import CovarianceKind
+from riemdask.pipeline.prepared import Mapped, Model, Prepared, Setup, image_dims
+from riemdask.pipeline.report.chapter import Chapter, Subject, is_image
+from riemdask.pipeline.report.cluster_chapter import cluster_chapter, headline
 from riemdask.pipeline.rows import Side, naming
-from riemdask.pipeline.sections import Section
+from riemdask.pipeline.sections import RunConfig, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.pipeline.unlabelled import can_test
-from riemdask.statistics import GeodesicKMeans, GeodesicNeighbors, Tangents
+from riemdask.statistics import GeodesicKMeans, GeodesicNeighbors, NeighborClusters, Tangents
+from riemdask.statistics.contrasts import ClusterSums
+from riemdask.statistics.isolation import References
 from riemdask.statistics.karcher import spread_rows
-from riemdask.statistics.kmeans import MOST_CLUSTERS, clearest_count
+from riemdask.statistics.kmeans import MOST_CLUSTERS
+from riemdask.statistics.neighbor_clusters import Exemplars, plain_clusters
 from riemdask.statistics.neighbors import MOST_VALUES
-from riemdask.storage.lazy import at_hand
 from riemdask.storage.output.folder import Record
-from riemdask.wording import counted, named
 
-_MOST_AUTO = 12
-_ROWS_FOR_AUTO = 512
-_LISTED = 10
-# Strays are so few, and below this share of the mean size of a cluster.
-_FEW_STRAYS = 10
-_STRAY_SHARE = 0.1
 # Distances only rank rows and centers here.
 _TIGHTEST_TOL = 1e-4
+# The fields of `Exemplars`, as variables of the results.
+_EXEMPLARS = {
+    "points": ("cluster_exemplars", ("exemplar", "exemplar_axis")),
+    "labels": ("exemplar_cluster", ("exemplar",)),
+    "origin": ("exemplar_origin", ("feature",)),
+    "axes": ("exemplar_axes", ("feature", "exemplar_axis")),
+}
 
 
 class ClustersSection(Section):
     n_clusters: Annotated[int, Field(ge=1, le=MOST_CLUSTERS)] | Literal["auto"] = "auto"
     n_neighbors: Annotated[int, Field(ge=0, le=100)] = 10
+
+
+class _WithMetric(ClustersSection):
+    """`kind` is `metric.kind` as it was written: the fitted metric doesn't tell of "auto"."""
+
+    kind: str
 
 
 class ClustersAnalysis(Analysis):
@@ -62,80 +64,130 @@ class ClustersAnalysis(Analysis):
     tables: ClassVar = {"clusters": ["cluster", "neighbor_distance", "label"]}
     only_describes = True
 
+    @classmethod
+    def settings_in(cls, config: RunConfig) -> _WithMetric | None:
+        given = super().settings_in(config)
+        return given and _WithMetric(**given.model_dump(), kind=config.metric.kind)
+
     def check(self, setup: Setup) -> None:
         size = setup.rows.train.size
         wanted = self.settings.n_clusters
         if size < (least := 2 if wanted == "auto" else wanted):
             raise InputError(f"[clusters] needs {least} training rows or more, and has {size}.")
-        if self.settings.n_neighbors and size * setup.width > MOST_VALUES:
+        kind = self.settings.kind
+        is_plain = all_kinds()[kind].follows_layout or (
+            kind == DEFAULT_KIND and not setup.uses_labels
+        )
+        if self.settings.n_neighbors and not is_plain and size * setup.width > MOST_VALUES:
             raise InputError(
                 f"Neighbours are sought among at most {MOST_VALUES:,} values, and the prepared "
                 f"rows have {size * setup.width:,}. Set clusters.n_neighbors = 0."
             )
 
     def evaluate(self, data: Prepared) -> Record:
+        is_geodesic = self._is_geodesic(data)
+
         def build(stage: Stage) -> Record:
             try:
-                return self._find(data, stage)
+                return self._find(data, stage, is_geodesic)
             except SolverError as error:
                 raise SolverError(f"[clusters] stopped. {error}") from None
 
-        settings = [self.settings.model_dump(), data.seed]
+        settings = [self.settings.model_dump(exclude={"kind"}), is_geodesic, data.seed]
         stage = data.stages.run("clusters", data.fingerprints, settings, build)
         return stage.facts["found"] | {"stage": stage}
 
-    def _find(self, data: Prepared, stage: Stage) -> Record:
-        space = data.mapped[0].space
+    def _is_geodesic(self, data: Prepared) -> bool:
+        """Not under a map's metric, which is good only from its base point, or the default one."""
+        kind = all_kinds()[data.facts["metric"]["kind"]]
+        is_default = self.settings.kind == DEFAULT_KIND and kind is CovarianceKind
+        return not (is_default or kind.follows_layout)
+
+    def _find(self, data: Prepared, stage: Stage, is_geodesic: bool) -> Record:
         placed = [part.where(kept) for part in data.mapped if (kept := _is_placed(part)).any()]
-        parts = [part.features["X"].data for part in placed]
-        solving = _solving(space)
-        train = as_samples(parts[0])
-        count = self.settings.n_clusters
-        if count == "auto":
-            sample = spread_rows(train, min(train.n_samples, _ROWS_FOR_AUTO))
-            most = int(np.clip(train.n_samples // 10, 2, _MOST_AUTO))
-            count = clearest_count(space.metric_, sample, most, data.seed)
-        seeded = partial(GeodesicKMeans, count, random_state=data.seed, progress=False)
+        train = _rows_of(placed[0])
+        search = self._by_geodesics if is_geodesic else self._by_neighbors
+        clusters, whole, found = search(data, placed)
+        labels = clusters[0]
+        count = found["n_clusters"]
+        columns: dict[str, Any] = {"cluster": ("sample", np.concatenate(clusters))}
         voters = min(self.settings.n_neighbors, train.n_samples - 1)
-        with naming(data.solved[0].part):
-            model = seeded(space.metric_, **solving).fit(train)
-            plain = seeded().fit(train)
-            found_rows = {"cluster": [model.labels_]}
-            if voters:
-                search = GeodesicNeighbors(voters, space.metric_, **solving).fit(train)
-                found_rows["neighbor_distance"] = [search.kneighbors()[0].mean(axis=1)]
-        for others, X in zip(placed[1:], parts[1:], strict=True):
-            with naming(others.part):
-                found_rows["cluster"].append(model.predict(X).compute())
-                if voters:
-                    gaps = search.kneighbors(X)[0].mean(axis=1)
-                    found_rows["neighbor_distance"].append(gaps.compute())
-        columns: dict[str, Any] = {
-            name: ("sample", np.concatenate(each)) for name, each in found_rows.items()
-        }
-        rows = da.concatenate(parts)
+        if voters:
+            gaps, found["n_references"] = _isolation(placed, voters, is_geodesic, data.seed)
+            columns["neighbor_distance"] = ("sample", gaps)
+        rows = da.concatenate([part.features["X"].data for part in placed])
         if train.n_features > 2:
             rows = Whitener(2, whiten=False).fit(train).transform(rows)
         columns["cluster_view"] = (("sample", "view_axis"), rows)
         stage.write(xr.Dataset(columns).chunk(sample=train.data.chunks[0][0]), "rows.zarr")
+        found |= {
+            "chosen": self.settings.n_clusters == "auto",
+            "sizes": np.bincount(labels[labels >= 0], minlength=count).tolist(),
+            "n_neighbors": voters,
+            "traits": None,
+            **_agreements(placed[0], labels, found, data.seed),
+        }
+        if (shape := data.image_shape) and is_image(shape):
+            images = mean_images(placed[0], labels, count).reshape(count, *shape)
+            whole["cluster_images"] = (("cluster_number", *image_dims(shape)), images)
+        elif count > 1:
+            found["traits"] = traits_of(data, placed[0], labels, count)
+        stage.write(whole, "clusters.zarr")
+        return {"found": found}
+
+    def _by_neighbors(
+        self, data: Prepared, placed: list[Mapped]
+    ) -> tuple[list[np.ndarray], xr.Dataset, Record]:
+        """Each part's clusters, the variables that aren't of rows, and facts for the summary."""
+        train = _rows_of(placed[0])
+        scales = _scales_of_components(data, placed[0])
+        model = NeighborClusters(
+            self.settings.n_clusters, standardize=False, random_state=data.seed
+        )
+        fitted = model.fit(train.data * scales)._rule()
+        rule = replace(fitted, origin=fitted.origin / scales, axes=fitted.axes * scales[:, None])
+        others = (rule.predict(_rows_of(part)).compute() for part in placed[1:])
+        sums = ClusterSums.of(train, model.labels_, model.n_clusters_, rule.origin)
+        stored = {name: (dims, getattr(rule, field)) for field, (name, dims) in _EXEMPLARS.items()}
+        found = {
+            "n_clusters": model.n_clusters_,
+            "method": model.method_,
+            "converged": True,
+            "flagged": 0,
+            "neighbors_kept": model.neighbors_kept_ or None,
+        }
+        whole = _centers(sums.means).assign(stored)
+        return [model.labels_, *others], whole, found | _verdict(model)
+
+    def _by_geodesics(
+        self, data: Prepared, placed: list[Mapped]
+    ) -> tuple[list[np.ndarray], xr.Dataset, Record]:
+        train = _rows_of(placed[0])
+        count = self.settings.n_clusters
+        verdict: Record = {"n_apart": None, "n_tested": None}
+        if count == "auto":
+            # A metric that knows of labels, or may, can part what the rows alone don't.
+            is_blind = all_kinds()[data.facts["metric"]["kind"]].is_blind()
+            seen = train if is_blind else placed[0].logs["coordinates"].data
+            verdict = _verdict(
+                NeighborClusters(standardize=False, random_state=data.seed).fit(seen)
+            )
+            count = verdict["n_apart"]
+        space = placed[0].space
+        model = GeodesicKMeans(count, space.metric_, random_state=data.seed, progress=False)
+        with naming(placed[0].part):
+            clusters = [model.set_params(**_solving(space)).fit(train).labels_]
+        for part in placed[1:]:
+            with naming(part.part):
+                clusters.append(model.predict(_rows_of(part)).compute())
         found = {
             "n_clusters": count,
-            "chosen": self.settings.n_clusters == "auto",
+            "method": "geodesic",
             "converged": model.converged_,
-            "sizes": np.bincount(model.labels_[model.labels_ >= 0], minlength=count).tolist(),
             "flagged": model.n_flagged_,
-            "n_neighbors": voters,
-            "agreement_with_kmeans": adjusted_rand_score(plain.labels_, model.labels_),
-            "agreement_with_label": None,
+            "neighbors_kept": None,
         }
-        fitted = data.solved[0]
-        if "label" in fitted.features and (known := has_role(fitted, "label")).any():
-            truth = pd.factorize(fitted.features["label"].values[known])[0]
-            both = {"geodesic": model.labels_[known], "plain": plain.labels_[known]}
-            found["agreement_with_label"] = {
-                k: adjusted_rand_score(truth, v) for k, v in both.items()
-            }
-        return {"found": found, "centers": model.cluster_centers_.tolist()}
+        return clusters, _centers(model.cluster_centers_), found | verdict
 
     def results(self, data: Prepared, found: Record) -> xr.Dataset:
         stored = found["stage"].open("rows.zarr")
@@ -157,11 +209,15 @@ class ClustersAnalysis(Analysis):
             name: data.per_row(partial(of_part, str(name)), *map(str, values.dims[1:]))
             for name, values in stored.items()
         }
-        centers = (("cluster_number", "feature"), np.array(found["stage"].facts["centers"]))
-        return xr.Dataset(of_rows).assign(cluster_centers=centers)
+        return xr.Dataset(of_rows).merge(found["stage"].open("clusters.zarr").compute())
 
     @classmethod
-    def estimator_for_new_rows(cls, model: Model, results: xr.Dataset) -> GeodesicKMeans | None:
+    def estimator_for_new_rows(
+        cls, model: Model, results: xr.Dataset
+    ) -> Exemplars | GeodesicKMeans | None:
+        if "cluster_exemplars" in results:
+            stored = {field: results[name].values for field, (name, _) in _EXEMPLARS.items()}
+            return Exemplars(**stored)
         if "cluster_centers" not in results:
             return None
         centers = results["cluster_centers"].values
@@ -171,50 +227,21 @@ class ClustersAnalysis(Analysis):
         return kmeans.set_params(**_solving(space)).fit(centers)
 
     @staticmethod
-    def answers(estimator: GeodesicKMeans, tangents: Tangents, X: xr.DataArray) -> xr.Dataset:
-        return xr.Dataset({"cluster": ("sample", estimator.predict(X.data))})
+    def answers(
+        estimator: Exemplars | GeodesicKMeans, tangents: Tangents, X: xr.DataArray
+    ) -> xr.Dataset:
+        return xr.Dataset({"cluster": ("sample", estimator.predict(as_samples(X.data)))})
 
     def summary(self, found: Record) -> Record:
         return {key: value for key, value in found.items() if key != "stage"}
 
     @staticmethod
     def headlines(summary: Record) -> list[str]:
-        return [f"{counted(summary['n_clusters'], 'cluster')}, {_sizes(summary)}."]
+        return [headline(summary)]
 
     @staticmethod
     def report(subject: Subject) -> Chapter | None:
-        if not (found := subject.part("clusters")):
-            return None
-        names = [name for name in ("cluster", "neighbor_distance") if name in subject.results]
-        rows = at_hand(subject.results[names])
-        view = at_hand(subject.results["cluster_view"])
-        tables = [_cluster_table(found)]
-        far = np.empty(0, int)
-        if found["n_neighbors"]:
-            gaps = rows["neighbor_distance"].values
-            far = np.argsort(-np.nan_to_num(gaps), kind="stable")[:_LISTED]
-            tables.append(
-                _far_table(rows.isel(sample=far).compute(), far, np.nanmedian(gaps), found)
-            )
-        pictures = []
-        reduced = subject.part("input")["n_prepared"] > 2
-        if view.shape[1] == 2:
-            where = " on their first two principal components" if reduced else ""
-            caption = f"The prepared rows{where}, coloured by cluster."
-            if len(far):
-                caption += " The listed rows are ringed."
-            draw = partial(_draw, view, rows["cluster"], far, "component" if reduced else "feature")
-            pictures.append(picture(draw, caption, (7.0, 5.0), wide=True))
-        checks = []
-        if not found["converged"] or found["flagged"]:
-            why = f"leave out {counted(found['flagged'], 'unsolved row')}"
-            checks.append(
-                Check(
-                    "caution", f"The clusters {why if found['converged'] else 'had not settled'}."
-                )
-            )
-        checks += _stray_checks(found, rows, subject.is_encoded)
-        return Chapter("Clusters", [_answer(found)], checks, pictures, tables, rank=25)
+        return cluster_chapter(subject)
 
 
 def _solving(space: Any) -> Record:
@@ -230,77 +257,60 @@ def _is_placed(part: Mapped) -> np.ndarray:
     return placed & ~can_test(part.part) if part.part.side == Side.ASIDE else placed
 
 
-def _stray_checks(found: Record, rows: xr.Dataset, is_encoded: bool) -> list[Check]:
-    """A cluster that a few far rows have to themselves is one fewer for all others."""
-    sizes = np.array(found["sizes"])
-    few = (sizes > 0) & (sizes <= _FEW_STRAYS) & (sizes < _STRAY_SHARE * sizes.mean())
-    if not few.any():
-        return []
-    strays = rows["sample"].values[np.isin(rows["cluster"].values, np.flatnonzero(few))]
-    advice = RARE_TRAIT if is_encoded else "Mend or drop them, or ask for other clusters."
-    return [
-        Check(
-            "caution" if is_encoded else "failed",
-            f"A few rows have {counted(few.sum(), 'cluster')} to themselves: "
-            f"{named(strays.tolist(), _LISTED)}. {advice}",
-        )
-    ]
+def _rows_of(part: Mapped) -> Samples:
+    return as_samples(part.features["X"].data)
 
 
-def _sizes(found: Record) -> str:
-    least = min(found["sizes"])
-    most = max(found["sizes"])
-    largest = counted(most, "row")
-    return f"of {least:,} to {largest}" if least < most else f"of {largest}"
+def _centers(centers: np.ndarray) -> xr.Dataset:
+    return xr.Dataset({"cluster_centers": (("cluster_number", "feature"), centers)})
 
 
-def _answer(found: Record) -> Answer:
-    if agreement := found["agreement_with_label"]:
-        beside = (
-            f"They agree with the label at {fixed(agreement['geodesic'])}, and those of plain "
-            f"k-means at {fixed(agreement['plain'])}"
-        )
-    else:
-        beside = (
-            f"They agree with those of plain k-means at {fixed(found['agreement_with_kmeans'])}"
-        )
-    chosen = ""
-    if found["chosen"]:
-        chosen = (
-            f" Their number has the best silhouette up to {_MOST_AUTO}; any data can be cut up."
-        )
-    return Answer(
-        str(found["n_clusters"]),
-        f"{'cluster' if found['n_clusters'] == 1 else 'clusters'}, {_sizes(found)}",
-        f"{beside} (adjusted Rand index: 1 is the same, 0 is chance).{chosen}",
-    )
+def _verdict(model: NeighborClusters) -> Record:
+    return {"n_apart": model.n_apart_, "n_tested": model.n_samples_used_}
 
 
-def _cluster_table(found: Record) -> Table:
-    total = sum(found["sizes"])
-    rows = [[str(k), f"{size:,}", f"{size / total:.1%}"] for k, size in enumerate(found["sizes"])]
-    return Table("The training rows in each cluster.", ["cluster", "rows", "share"], rows)
+def _scales_of_components(data: Prepared, train: Mapped) -> np.ndarray:
+    """(D,): what undoes the standardising of principal components, which would raise their noise.
+
+    For any other input, 1.
+    """
+    prepared = _rows_of(train)
+    rows, sample = input_of(train)
+    rotates = any(getattr(step, "rotate", False) for step in data.model.preparation)
+    if rotates or rows.n_features != prepared.n_features or not are_components(sample):
+        return np.ones(prepared.n_features)
+    deviations = spread_rows(prepared, len(sample)).std(axis=0)
+    return sample.std(axis=0) / np.where(deviations > 0, deviations, 1.0)
 
 
-def _far_table(rows: xr.Dataset, positions: np.ndarray, usual: float, found: Record) -> Table:
-    names = rows["sample"].values if "sample" in rows.coords else positions
-    each = zip(names, rows["cluster"].values, rows["neighbor_distance"].values, strict=True)
-    return Table(
-        "The rows that lie farthest from their "
-        f"{counted(found['n_neighbors'], 'nearest training row')}, "
-        f"by mean geodesic distance. The median row's is {number(usual)}.",
-        [
-            rows.attrs.get("id_name") or ("row, from 0" if names.dtype.kind == "i" else "row"),
-            "cluster",
-            "distance",
-        ],
-        [[str(name), str(cluster), number(gap)] for name, cluster, gap in each if cluster >= 0],
-    )
+def _isolation(
+    placed: list[Mapped], count: int, is_geodesic: bool, seed: int
+) -> tuple[np.ndarray, int]:
+    """Each row's mean distance from its neighbours, and among how many rows those were sought."""
+    train = _rows_of(placed[0])
+    if not is_geodesic:
+        among = References.of(train, seed)
+        lazy = [among.mean_distances(_rows_of(each), count, each is placed[0]) for each in placed]
+        return da.concatenate(lazy).compute(), len(among.rows)
+    space = placed[0].space
+    with naming(placed[0].part):
+        search = GeodesicNeighbors(count, space.metric_, **_solving(space)).fit(train)
+        gaps = [search.kneighbors()[0].mean(axis=1)]
+    for part in placed[1:]:
+        with naming(part.part):
+            gaps.append(search.kneighbors(_rows_of(part))[0].mean(axis=1).compute())
+    return np.concatenate(gaps), train.n_samples
 
 
-def _draw(view: xr.DataArray, clusters: xr.DataArray, far: np.ndarray, axis: str, ax: Axes) -> Axes:
-    plot.scores(view, clusters.astype(str), ax=ax)
-    x, y = view[far].values.T
-    ax.scatter(x, y, s=90, facecolors="none", edgecolors="black", linewidths=0.8)
-    ax.set(xlabel=f"{axis} 0", ylabel=f"{axis} 1")
-    return ax
+def _agreements(train: Mapped, labels: np.ndarray, found: Record, seed: int) -> Record:
+    """Adjusted Rand indices, with plain k-means beside the clusters."""
+    plain = labels
+    if found["n_clusters"] > 1:
+        plain = plain_clusters(_rows_of(train), found["n_clusters"], seed)
+    with_label = None
+    if "label" in train.features and (known := has_role(train, "label")).any():
+        truth = pd.factorize(train.features["label"].values[known])[0]
+        both = {"geodesic": labels[known], "plain": plain[known]}
+        with_label = {name: adjusted_rand_score(truth, each) for name, each in both.items()}
+    with_kmeans = adjusted_rand_score(plain, labels)
+    return {"agreement_with_kmeans": with_kmeans, "agreement_with_label": with_label}
