@@ -7,11 +7,14 @@ from sklearn.neighbors import NearestNeighbors
 _EVEN = 0.7
 # A value stands for the half of each gap beside it, but no gap counts as more than twice the other.
 _MOST_UNEVEN = 2.0
+_FLAGS_MOVE = 0.05
 
 
-def untied(rows: np.ndarray, seed: int) -> np.ndarray:
+def untied(rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Distinct rows (m, D), with each rounded value moved at random within what rounds to it.
 
+    In the first of the two, flags hardly move, so that rows with the same words stay neighbours.
+    In the second they do, so that a flag alone makes no valley.
     Copies count once, unless the grid is so coarse that rows are equal by chance.
     """
     distinct, which = np.unique(rows, axis=0, return_inverse=True)
@@ -23,7 +26,9 @@ def untied(rows: np.ndarray, seed: int) -> np.ndarray:
         if np.mean(gaps <= 1.01 * np.linalg.norm(widths, axis=1)) > 0.5:
             kept = np.sort(which.ravel())
     shares = np.random.default_rng(seed).random((len(kept), rows.shape[1]))
-    return distinct[kept] - below[kept] + shares * widths[kept]
+    moves = shares * widths[kept] - below[kept]
+    are_flags = np.all((rows == rows.min(axis=0)) | (rows == rows.max(axis=0)), axis=0)
+    return distinct[kept] + np.where(are_flags, _FLAGS_MOVE, 1.0) * moves, distinct[kept] + moves
 
 
 def _reaches(column: np.ndarray) -> np.ndarray:

@@ -212,7 +212,7 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         self, rows: np.ndarray, wanted: int | None, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The exemplars and their labels."""
-        points = untied(rows, seed)
+        points, blurred = untied(rows, seed)
         self.n_samples_used_ = len(points)
         self.n_apart_ = 1
         self.method_ = "k-means"
@@ -220,7 +220,7 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         if can_test := len(points) >= FEWEST_TESTED:
             graph = Neighborhoods.of(points, seed)
             pieces = graph.pieces()
-            labels = graph.clusters(pieces)
+            labels = graph.clusters(pieces, blurred)
             self.n_apart_ = int(labels.max()) + 1
         count = wanted or self.n_apart_
         kmeans = kmeans_of(rows, count, seed)

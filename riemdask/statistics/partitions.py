@@ -67,12 +67,12 @@ class Neighborhoods:
             labels = (self.links @ _members(labels)).argmax(axis=1)
         return _renumbered(labels)
 
-    def clusters(self, pieces: np.ndarray) -> np.ndarray:
-        """The pieces, joined until every two of them are apart."""
+    def clusters(self, pieces: np.ndarray, tested: np.ndarray) -> np.ndarray:
+        """The pieces, joined until every two of them are apart in the rows as they are `tested`."""
 
         def stay_apart(first: np.ndarray, second: np.ndarray) -> bool:
             both = np.flatnonzero(first | second)
-            return are_apart(self.rows[both], second[both], self.links[both][:, both])
+            return are_apart(tested[both], second[both], self.links[both][:, both])
 
         return self.joined(pieces, 1, stay_apart)
 

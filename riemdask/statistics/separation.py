@@ -10,9 +10,9 @@ from scipy.special import xlogy
 
 _FEWEST_ROWS = 5
 _RIDGE = 0.02
-# In standard errors: a valley's depth, and half of the sets' tightness up to a limit.
+# In standard errors: a valley's depth, and half of the sets' tightness within these limits.
 _LEAST_EVIDENCE = 4.0
-_MOST_TIGHTNESS = 3.0
+_TIGHTNESS = (-2.0, 3.0)
 # A valley must fall below this share of its peaks' height. Seen from the side, an even arc has a
 # valley too, so that between bent sets must be far deeper.
 _BENDS = (0.08, 0.2)
@@ -28,7 +28,9 @@ _MOST_CONTACT = 0.6
 # A neck has this share of the links that cross either set's middle, and so many fewer (in roots).
 _WIDEST_NECK = 0.65
 _LEAST_NARROWING = 8.0
-# It counts only in sets so thick that this share of their links cross their middle.
+# It counts only beside a slight valley, in sets so thick that this share of their links cross
+# their middle.
+_DEPTH_OF_A_NECK = 2.0
 _THICK = 0.08
 
 
@@ -42,11 +44,13 @@ def are_apart(rows: np.ndarray, is_second: np.ndarray, links: sparse.csr_array) 
         return False
     fitted, held_out = discriminant(rows, is_second)
     floor = float(np.interp(_bend(rows, fitted), _BENDS, _FLOORS))
-    evidence = valley_depth(held_out, is_second, floor)
-    evidence += np.clip(tightness(held_out, is_second), 0, _MOST_TIGHTNESS) / 2
+    depth = valley_depth(held_out, is_second, floor)
+    evidence = depth + np.clip(tightness(held_out, is_second), *_TIGHTNESS) / 2
     if evidence >= _LEAST_EVIDENCE:
         return True
-    return _is_winding_gap(links, is_second, fitted) or _is_neck(links, is_second, fitted)
+    if depth >= _DEPTH_OF_A_NECK and _is_neck(links, is_second, fitted):
+        return True
+    return _is_winding_gap(links, is_second, fitted)
 
 
 def _is_winding_gap(links: sparse.csr_array, is_second: np.ndarray, scores: np.ndarray) -> bool:

@@ -96,7 +96,9 @@ def _stray_checks(found: Record, rows: xr.Dataset, is_encoded: bool) -> list[Che
     """A cluster that a few far rows have to themselves is one fewer for all others."""
     sizes = np.array(found["sizes"])
     few = (sizes > 0) & (sizes <= _FEW_STRAYS) & (sizes < _STRAY_SHARE * sizes.mean())
-    if not few.any():
+    # Clusters that were found apart take no other's place.
+    is_tested = found["chosen"] and found.get("method", "geodesic") != "geodesic"
+    if is_tested or not few.any():
         return []
     strays = rows["sample"].values[np.isin(rows["cluster"].values, np.flatnonzero(few))]
     advice = RARE_TRAIT if is_encoded else "Mend or drop them, or ask for other clusters."
@@ -170,13 +172,14 @@ def _cluster_table(found: Record) -> Table:
     for (cluster, size), traits in zip(sizes, found["traits"], strict=True):
         nothing = "too few rows to describe" if size < FEWEST_VALUES else "no one column"
         lines = [_trait_cells(trait) for trait in traits] or [[nothing, "", ""]]
-        rows.append([f"{cluster}: {counted(size, 'row')}, {size / total:.0%}", *lines[0]])
-        rows += [["", *line] for line in lines[1:]]
+        rows.append([str(cluster), f"{size:,} ({size / total:.0%})", *lines[0]])
+        rows += [["", "", *line] for line in lines[1:]]
     caption = (
         "The columns that set each cluster apart, the clearest first: the mean ± the standard "
         "deviation, or the share of the training rows."
     )
-    return Table(caption, ["cluster", "what sets it apart", "its rows", "the other rows"], rows, 2)
+    header = ["cluster", "rows", "what sets it apart", "its rows", "the other rows"]
+    return Table(caption, header, rows, n_words=3)
 
 
 def _trait_cells(trait: Record) -> list[str]:
