@@ -19,6 +19,7 @@ ANALYSES = [
     "regression_analysis:RegressionAnalysis",
     "classification_analysis:ClassificationAnalysis",
     "baselines_analysis:BaselinesAnalysis",
+    "importance_analysis:ImportanceAnalysis",
     "neighbors_analysis:NeighborsAnalysis",
     "clusters_analysis:ClustersAnalysis",
     "groups_analysis:GroupsAnalysis",
