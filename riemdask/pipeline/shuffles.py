@@ -115,20 +115,28 @@ def mean_rise(
         return mean, -np.inf, np.inf
     parts = weights * (rises - mean)
     apart = takers != givers
-    by_unit = _sum_of_squares(np.append(parts, parts[apart]), np.append(takers, givers[apart]))
+    by_unit = _totals(np.append(parts, parts[apart]), np.append(takers, givers[apart]))
+    by_taker = _totals(parts, takers)
     pairs = np.minimum(takers, givers) * (units.max() + 1) + np.maximum(takers, givers)
-    # A swap between two units is in the sums of both.
-    twice = _sum_of_squares(parts[apart], pairs[apart])
-    variance = max(by_unit - twice, _sum_of_squares(parts, takers)) * count / (count - 2)
-    margin = float(stdtrit(count - 1, 1 - TAIL / n_intervals) * np.sqrt(variance))
-    return mean, mean - margin, mean + margin
+    # A swap between two units is in the totals of both.
+    by_pair = _totals(parts[apart], pairs[apart])
+    variance = max(by_unit @ by_unit - by_pair @ by_pair, by_taker @ by_taker)
+    quantile = stdtrit(count - 1, 1 - TAIL / n_intervals)
+    error = np.sqrt(variance * count / (count - 2))
+    # A sample mostly lacks the far end of a long tail, so the interval reaches further that way.
+    lean = np.clip(_skewness(by_unit) * (2 * quantile**2 + 1) / 6, -quantile, quantile)
+    return mean, mean - (quantile - min(lean, 0)) * error, mean + (quantile + max(lean, 0)) * error
 
 
 def _first_look(budget: int, n_columns: int) -> int:
     return 2 * budget // (3 * n_columns)
 
 
-def _sum_of_squares(values: np.ndarray, groups: np.ndarray) -> float:
-    """Of the groups' totals."""
-    totals = np.bincount(np.unique(groups, return_inverse=True)[1], values)
-    return float(totals @ totals)
+def _totals(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return np.bincount(np.unique(groups, return_inverse=True)[1], values)
+
+
+def _skewness(terms: np.ndarray) -> float:
+    """Of the sum of independent, centered terms."""
+    length = np.linalg.norm(terms)
+    return float(np.sum((terms / length) ** 3)) if length else 0.0

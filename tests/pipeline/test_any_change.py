@@ -88,6 +88,7 @@ SETTINGS = {
     "classification.n_components": Change("judged", 1, True),
     "baselines.methods": Change("judged", []),
     "baselines.max_samples": Change("judged", 100),
+    "importance.max_solves": Change("judged", 0),
     "neighbors.n_neighbors": Change("judged", 3),
     "neighbors.dimensions": Change("judged", [3]),
     "clusters.n_clusters": Change("explored", 3),

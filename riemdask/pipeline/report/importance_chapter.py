@@ -76,9 +76,8 @@ def _sentence(ranking: _Ranking, role: str, say_role: bool) -> str:
     if count > len(names):
         names.append(f"{count - len(names):,} more")
     joined = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-    heading = "The column that clearly matters" if count == 1 else "Columns that clearly matter"
     doubt = "" if leader["low"] > 0 else f" {_name(leader['column'])} leads, but is less sure."
-    return f"{heading}{whose}: {joined}.{doubt}"
+    return f"Predictions{whose} clearly depend on {joined}.{doubt}"
 
 
 def _answer(ranking: _Ranking, role: str, say_role: bool) -> Answer:
@@ -92,7 +91,8 @@ def _answer(ranking: _Ranking, role: str, say_role: bool) -> Answer:
             change = f"the right class's typical probability from {shares}"
         sentence += f" Shuffling {_name(clear[0]['column'])} takes {change}."
     figure = f"{ranking['n_clear']:,} of {ranking['n_columns']:,}"
-    return Answer(figure, "columns clearly matter", sentence)
+    verb = "matters" if ranking["n_clear"] == 1 else "matter"
+    return Answer(figure, f"columns clearly {verb}", sentence)
 
 
 def _near_copies(ranking: _Ranking) -> Iterator[Check]:
@@ -188,10 +188,10 @@ def _grid_picture(parts: xr.DataArray, role: str) -> Picture:
 def _draw_grid(grid: xr.DataArray, ax: Axes) -> None:
     means, lows, _ = grid.values
     clear = lows > 0
-    top = means[clear].max() if clear.any() else 1.0
+    top = means[clear].max() if clear.any() else 0.1
     shades = np.ma.masked_where(~clear, means)
     ax.pcolormesh(shades, cmap="Blues", vmin=-0.15 * top, vmax=1.15 * top, edgecolors="white")
-    decimals = 2 if np.nanmax(np.abs(means), initial=0) >= 0.1 else 3
+    decimals = 2 if top >= 0.5 else 3
     for (row, column), mean in np.ndenumerate(means):
         ink = ("white" if mean > 0.6 * top else INK) if clear[row, column] else MUTED
         text = f"{mean:z.{decimals}f}" if abs(mean) < 10 else number(mean, 2)
