@@ -129,7 +129,7 @@ def test_a_regression_is_set_beside_models_of_the_same_rows(project):
     contest = summary["baselines"][2]
     assert contest["against"]["linear"]["error"] == pytest.approx(np.sqrt((misses**2).mean()))
     assert contest["error"] == pytest.approx(summary["regression"][1]["test"]["rmse"])
-    assert headlines(summary)[-1].startswith("For “z”, ")
+    assert headlines(summary)[-3].startswith("For “z”, ")
 
 
 @pytest.mark.slow
@@ -161,7 +161,8 @@ def test_labels_of_noise_are_called_chance_and_stay_text(project):
     names = np.array([SCRIPT, "=1+1", "$x_{"])
     project.write(project.table.assign(kind=np.random.default_rng(0).choice(names, 240)))
     summary = project.run(TEST + FLAT + LINEAR, LABEL, 'export = "csv"').summary
-    assert all("no better than chance" in line for line in headlines(summary)[-2:])
+    assert all("no better than chance" in line for line in headlines(summary)[-3:-1])
+    assert headlines(summary)[-1].startswith("No column clearly matters")
     page = page_of(project, summary)
     assert "The map may show nothing real" in page.text
     assert "script" not in page.tags

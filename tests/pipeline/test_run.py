@@ -26,7 +26,8 @@ def test_a_run_gives_what_the_library_gives(project, solved_rows):
     results, table = project.results(), project.table
     n_train = int((~results["held_out"]).sum())
     passes = summary["mean"]["iterations"]
-    assert summary["solves"] == sum(solved_rows) == n_train * passes + 240 - n_train
+    shuffled = summary["importance"]["target"]["solves"]
+    assert summary["solves"] == sum(solved_rows) - shuffled == n_train * passes + 240 - n_train
     assert results["sample"].values.tolist() == table["name"].tolist()
     assert results["label"].values.tolist() == table["kind"].tolist()
     assert summary["mean"]["residual"] < 1e-6
@@ -130,7 +131,8 @@ def test_a_saved_model_is_applied_to_new_rows(project, solved_rows):
     solved_rows.clear()
     text = '[input]\npath = "new.csv"\ntarget = "y"\n[model]\npath = "out"'
     summary = run(parse_config(text, project.folder)).summary
-    assert (summary["mode"], summary["mean"], sum(solved_rows)) == ("apply", None, 50)
+    shuffled = summary["importance"]["target"]["solves"]
+    assert (summary["mode"], summary["mean"], sum(solved_rows) - shuffled) == ("apply", None, 50)
     assert summary["regression"][0]["test"]["n"] == 50
     assert summary["warnings"] == ["The model doesn't use these columns: extra."]
     results = rd.open_results(project.folder / "riemdask-results")
