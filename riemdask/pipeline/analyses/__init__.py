@@ -20,6 +20,7 @@ ANALYSES = [
     "classification_analysis:ClassificationAnalysis",
     "map_analysis:MapAnalysis",
     "baselines_analysis:BaselinesAnalysis",
+    "importance_analysis:ImportanceAnalysis",
     "neighbors_analysis:NeighborsAnalysis",
     "clusters_analysis:ClustersAnalysis",
     "groups_analysis:GroupsAnalysis",
