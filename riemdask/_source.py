@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-_SUFFIXES = (".py", ".j2")
+_SUFFIXES = (".py", ".j2", ".js", ".css")
 
 
 def source_hash(package: Path = Path(__file__).parent) -> str:

@@ -1,4 +1,4 @@
-"""Figures. Each function draws on `ax`, or on a new figure, and returns the axes."""
+"""Figures. Each function but `explore` draws on `ax`, or on a new figure, and returns the axes."""
 
 from riemdask.plot.class_regions import class_map
 from riemdask.plot.components import (
@@ -10,6 +10,7 @@ from riemdask.plot.components import (
 from riemdask.plot.confusion import confusion_matrix
 from riemdask.plot.dependence import correlation_matrix, pair, principal_manifold
 from riemdask.plot.ellipses import metric_ellipses
+from riemdask.plot.explorer.interactive import explore
 from riemdask.plot.quality import convergence, error_by_dimension, predictions, solve_errors
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "correlation_matrix",
     "error_by_dimension",
     "explained_variance",
+    "explore",
     "geodesic_images",
     "metric_ellipses",
     "pair",

@@ -1,0 +1,41 @@
+"""An exhibit as one file, which may load nothing and has the same bytes for the same rows."""
+
+from typing import Any
+
+import jinja2
+from bokeh.embed import json_item
+from bokeh.models import WheelZoomTool
+from bokeh.resources import Resources
+
+from riemdask.plot.explorer.exhibit import Exhibit
+from riemdask.plot.explorer.widgets import layout_of, resource
+
+
+def page_of(exhibit: Exhibit, title: str, caption: str, report: str) -> str:
+    """`report` is the address of the page to link back to."""
+    layout = layout_of(exhibit)
+    # Not in a notebook, where the wheel is for scrolling.
+    toolbar = layout.select_one({"name": "map"}).toolbar
+    toolbar.active_scroll = next(t for t in toolbar.tools if isinstance(t, WheelZoomTool))
+    item: Any = json_item(layout, "map")
+    numbers: dict[str, str] = {}
+    _renumber(item["doc"], numbers)
+    item["root_id"] = numbers[item["root_id"]]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    # A model must be defined before it is referred to, so the keys keep their order.
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    scripts = Resources(mode="inline", components=["bokeh", "bokeh-widgets"], log_level="warn")
+    return environment.from_string(resource("standalone.html.j2")).render(
+        title=title, caption=caption, report=report, scripts=scripts.js_raw, item=item
+    )
+
+
+def _renumber(node: Any, numbers: dict[str, str]) -> None:
+    """Bokeh's identifiers depend on what else the process has drawn."""
+    if isinstance(node, dict):
+        if "id" in node:
+            node["id"] = numbers.setdefault(node["id"], f"p{len(numbers)}")
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            _renumber(child, numbers)

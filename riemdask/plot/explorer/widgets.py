@@ -1,0 +1,163 @@
+"""An exhibit as Bokeh models. `behaviour.js` answers their events.
+
+Users' text never enters a tooltip's template, a formatter or mathematics. It is also held with
+`&` and `<` escaped, because a notebook that is exported puts the models inside a script element.
+"""
+
+from dataclasses import asdict
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from bokeh import events, models
+from bokeh.plotting import figure
+
+from riemdask.plot._drawing import INK, MUTED
+from riemdask.plot.explorer.exhibit import Exhibit
+from riemdask.plot.explorer.shading import Shading, plain
+from riemdask.plot.explorer.variables import Variable
+
+_NO_COLOUR = "none"
+_FONT = "system-ui, -apple-system, 'Segoe UI', sans-serif"
+_HINT = "Point at a row to see it. Click it, or drag around several, to list and download them."
+
+
+def layout_of(exhibit: Exhibit) -> models.Column:
+    sheet = models.InlineStyleSheet(css=resource("looks.css"))
+
+    def text(name: str, html: str = "") -> models.Div:
+        style: dict[str, Any] = {"stylesheets": [sheet], "css_classes": [name], "margin": 0}
+        return models.Div(text=html, name=name, disable_math=True, **style)
+
+    # In a shuffled order, no class covers another. Rows that lack the first colour lie beneath.
+    shadings = [variable.shading for variable in exhibit.variables]
+    shadings.append(plain(len(exhibit.places)))
+    first = shadings[-1 if exhibit.colour is None else exhibit.colour]
+    order = np.random.default_rng(0).permutation(len(exhibit.places)).astype(np.uint32)
+    order = order[np.argsort(first.shades[order] < len(first.palette) - 1, kind="stable")]
+    x, y = exhibit.places[order].T.copy()
+    dots = models.ColumnDataSource(
+        {"x": x, "y": y, "row": order, "shade": first.shades[order]}, name="dots"
+    )
+    rings = models.ColumnDataSource({"x": [], "y": []})
+    mapper = models.LinearColorMapper(first.palette, low=-0.5, high=len(first.palette) - 0.5)
+    plot, hover = _plot(exhibit, dots, rings, mapper)
+    plot.update(stylesheets=[sheet], css_classes=["map"])
+
+    control: dict[str, Any] = {"stylesheets": [sheet], "css_classes": ["control"], "margin": 0}
+    options = [(str(at), _inert(each.name)) for at, each in enumerate(exhibit.variables)]
+    options.append((str(len(options)), _NO_COLOUR))
+    chosen = options[-1 if exhibit.colour is None else exhibit.colour][0]
+    parts = {
+        "colour": models.Select(
+            title="Colour by", options=options, value=chosen, name="colour", **control
+        ),
+        "find": models.TextInput(title="Find a row", name="find", **control),
+        "download": models.Button(label="Download CSV", disabled=True, name="download", margin=0),
+        "found": text("found"),
+        "legend": text("legend", first.legend),
+        "status": text("status", _HINT),
+        "listing": text("listing"),
+    }
+    script = models.CustomJS(
+        code=resource("behaviour.js"),
+        args={
+            **parts,
+            **_content(exhibit, shadings),
+            **{"plot": plot, "hover": hover, "dots": dots, "rings": rings, "mapper": mapper},
+        },
+    )
+    hover.callback = script
+    dots.selected.js_on_change("indices", script)
+    # Bokeh tells a layout nothing when it is first shown, but its plot then gets a width.
+    plot.js_on_change("inner_width", script)
+    for event in (events.Tap, events.MouseLeave, events.RangesUpdate, events.SelectionGeometry):
+        plot.js_on_event(event, script)
+    parts["colour"].js_on_change("value", script)
+    parts["find"].js_on_change("value", script)
+    parts["find"].js_on_event(events.ValueSubmit, script)
+    parts["download"].js_on_event(events.ButtonClick, script)
+
+    def box(kind: type, name: str, *children: Any) -> Any:
+        return kind(children=list(children), stylesheets=[sheet], css_classes=[name])
+
+    side = box(models.Column, "side", *map(parts.get, ("find", "found", "colour", "legend")))
+    whole = box(
+        models.Column,
+        "whole",
+        *([text("notes", escape(" ".join(exhibit.notes)))] if exhibit.notes else []),
+        box(models.Row, "top", plot, side),
+        box(models.Row, "actions", parts["status"], parts["download"]),
+        parts["listing"],
+    )
+    whole.sizing_mode = "stretch_width"
+    return whole
+
+
+def resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _plot(exhibit: Exhibit, dots: Any, rings: Any, mapper: Any) -> tuple[Any, models.HoverTool]:
+    count = len(exhibit.places)
+    # Too many points to draw in a moment thin out while the map moves.
+    plot = figure(tools=[], toolbar_location="above", lod_threshold=5_000, lod_factor=4, name="map")
+    colour = {"field": "shade", "transform": mapper}
+    alpha = float(np.clip(4.5 / count**0.2, 0.6, 0.85))
+    marks = plot.scatter(
+        "x",
+        "y",
+        source=dots,
+        size=float(np.clip(32 / count**0.23, 3.2, 10)),
+        fill_color=colour,
+        fill_alpha=alpha,
+        line_color=None,
+        selection_fill_alpha=1,
+        nonselection_fill_alpha=alpha / 4,
+    )
+    plot.scatter("x", "y", source=rings, size=15, fill_color=None, line_color=INK, line_width=1.5)
+    # The script draws the card: one for the nearest row, where Bokeh would stack one for each hit.
+    hover = models.HoverTool(tooltips=None, renderers=[marks], visible=False)
+    box = models.BoxSelectTool(renderers=[marks])
+    lasso = models.LassoSelectTool(renderers=[marks], continuous=False)
+    zoom = models.BoxZoomTool()
+    plot.add_tools(box, lasso, models.PanTool(), zoom, models.WheelZoomTool(), hover)
+    plot.add_tools(models.ResetTool())
+    plot.toolbar.update(logo=None, active_drag=box)
+    plot.grid.grid_line_color = "#eef1f4"
+    plot.outline_line_color = "#dde2e7"
+    for axis, name in zip((plot.xaxis, plot.yaxis), exhibit.axes, strict=False):
+        axis.axis_label = models.PlainText(name[:60].replace("<", "＜"))
+    plot.axis.update(axis_line_color=None, minor_tick_line_color=None, major_tick_line_color=None)
+    plot.axis.update(major_label_text_color=MUTED, major_label_text_font=_FONT)
+    plot.axis.update(axis_label_text_color=MUTED, axis_label_text_font=_FONT)
+    plot.axis.axis_label_text_font_style = "normal"
+    plot.yaxis.visible = plot.ygrid.visible = len(exhibit.axes) > 1
+    return plot, hover
+
+
+def _content(exhibit: Exhibit, shadings: list[Shading]) -> dict[str, Any]:
+    """The script's data, in the order of the rows."""
+    return {
+        "columns": [_column(each) for each in (exhibit.identifiers, *exhibit.variables)],
+        "shadings": [vars(shading) for shading in shadings],
+        "axes": [*map(_inert, exhibit.axes)],
+        "thumbnails": exhibit.thumbnails and asdict(exhibit.thumbnails),
+        "n_rows": exhibit.n_rows,
+        "undrawn": exhibit.undrawn,
+        "hint": _HINT,
+    }
+
+
+def _column(variable: Variable) -> dict[str, Any]:
+    return {
+        "name": _inert(variable.name),
+        "values": variable.values,
+        "texts": variable.texts and [*map(_inert, variable.texts)],
+        "is_numeric": variable.is_numeric,
+    }
+
+
+def _inert(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;")
