@@ -306,4 +306,6 @@ def _run(config: "RunConfig") -> None:
             f"Nothing has changed since run {finished.summary['run']}: no geodesics were solved, "
             "and its results are up to date."
         )
+    if page := finished.summary.get("explore"):
+        click.echo(f"Interactive map, with rows of your data: {config.output.path}/{page['file']}")
     click.echo(f"Report: {config.output.path}/report.html")

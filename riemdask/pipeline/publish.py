@@ -11,6 +11,7 @@ import xarray as xr
 
 from riemdask.errors import Status
 from riemdask.pipeline.analyses import Analysis, all_analyses
+from riemdask.pipeline.map_page import MapPage, write_map_page
 from riemdask.pipeline.noise import effective_count
 from riemdask.pipeline.prepared import Mapped, Prepared
 from riemdask.pipeline.report.chapter import Subject
@@ -34,6 +35,7 @@ def write_run(
     data: Prepared,
     findings: dict[Analysis, Any],
     choice: ModelChoice,
+    map_page: MapPage | None,
     started: float,
 ) -> Record:
     """Fill the run's folder with all but its summary, which is returned."""
@@ -76,6 +78,8 @@ def write_run(
         }
 
     with stages.step("report"):
+        subject = Subject(results, summary())
+        analysed["explore"] = map_page and write_map_page(map_page, subject, data)
         page = render_report(results, summary(), data.model.estimators)
         place(runs.REPORT).write(page.encode(errors="replace"))
     return summary()

@@ -152,6 +152,19 @@ def why_no_table(source: xr.Dataset) -> str | None:
     return "a sparse matrix" if source.attrs.get("sparse") else None
 
 
+def source_sections(config: RunConfig) -> dict[str, InputSection]:
+    """How the "input" is read, and any held-out "test" input."""
+    sections = {"input": config.input}
+    if taken := _test_files_in_input(config):
+        others = [file for file in find_files(config.input.path) if file not in taken]
+        if not others:
+            raise InputError("test.path is the input itself, which leaves no rows to fit.")
+        sections["input"] = config.input.model_copy(update={"path": others})
+    if config.test is not None and config.test.path is not None:
+        sections["test"] = _test_section(config)
+    return sections
+
+
 def _stage_sources(
     config: RunConfig,
     stages: Stages,
@@ -159,20 +172,10 @@ def _stage_sources(
     date_examples: dict[str, list[str]],
 ) -> list[tuple[xr.Dataset, str]]:
     """Each source, lazy, with the fingerprint of its content as it is now."""
-    sections = {"input": config.input}
-    columns = {}
-    if taken := _test_files_in_input(config):
-        others = [file for file in find_files(config.input.path) if file not in taken]
-        if not others:
-            raise InputError("test.path is the input itself, which leaves no rows to fit.")
-        sections["input"] = config.input.model_copy(update={"path": others})
-    if config.test is not None:
-        columns = config.test.model_dump(include={"by", "after"})
-    if config.test is not None and config.test.path is not None:
-        sections["test"] = _test_section(config)
+    columns = {} if config.test is None else config.test.model_dump(include={"by", "after"})
     is_coded = config.prepare.encode or kinds is not None
     staged = []
-    for name, section in sections.items():
+    for name, section in source_sections(config).items():
         given = section.model_dump(exclude={"path"}, exclude_unset=True) | columns
         stage = partial(stage_input, section.path, staging=stages.store.input_copy(name))
         if is_coded:

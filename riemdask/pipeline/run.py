@@ -29,6 +29,7 @@ from riemdask.pipeline.embedding import (
 from riemdask.pipeline.encoded import encoder_stage, left_out_notes
 from riemdask.pipeline.exits import describe_failure
 from riemdask.pipeline.learners.saved_kind import SavedKind
+from riemdask.pipeline.map_page import MapPage
 from riemdask.pipeline.plan import Plan, prepared_width, require_fit_possible, role_for_encoder
 from riemdask.pipeline.prepared import Model, Preparation, Prepared, Setup
 from riemdask.pipeline.publish import write_run
@@ -106,6 +107,7 @@ def _work(config: RunConfig, output: Tenancy, started: float) -> Finished:
     with Compute(config.cluster, performance) as compute:
         stages = Stages(output, compute)
         rows, choice = rows_and_model(config, stages)
+        page = MapPage.of(config, rows, output.folder) if config.output.explore else None
         parted = part_rows(config, rows, choice, stages)
         rows = parted.rows
         if choice.saved is None:
@@ -133,12 +135,14 @@ def _work(config: RunConfig, output: Tenancy, started: float) -> Finished:
             code_version(),
             config.results_settings(),
             input_fingerprint(rows),
+            page and [page.name, *page.digests],
             [stage["fingerprint"] for stage in stages.done],
         )
         previous = stages.previous
         if previous and previous["fingerprint"] == fingerprint and output.is_whole(previous):
             return Finished(previous, is_new=False)
-        summary = write_run(config, data, findings, choice, started) | {"fingerprint": fingerprint}
+        summary = write_run(config, data, findings, choice, page, started)
+        summary["fingerprint"] = fingerprint
         require_unchanged(config, rows, stages)
         compute.save_performance_report(stages.warn)
         return Finished(output.publish(summary), is_new=True)

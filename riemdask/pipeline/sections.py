@@ -107,6 +107,7 @@ class OutputSection(Section):
     path: PathText = "riemdask-results"
     keep: Count = 3
     export: OneOrMany[ExportForm] = []
+    explore: bool = True
     performance_report: bool = False
 
     @field_validator("export")

@@ -52,13 +52,14 @@ class Project:
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Stages run in this thread, and the report, which has tests of its own, is a stub."""
+    """Stages run in this thread, and the pages, which have tests of their own, are stubs."""
     # No test cuts the power, and a run would wait for the disk after each of its many files.
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     monkeypatch.setattr(
         "riemdask.pipeline.cluster.compute.Compute.start_cluster", lambda self: None
     )
     monkeypatch.setattr("riemdask.pipeline.publish.render_report", lambda *args: "<p>report</p>")
+    monkeypatch.setattr("riemdask.plot.explorer.standalone.page_of", lambda *args: "<p>map</p>")
     with dask.config.set(scheduler="synchronous"):
         yield
 

@@ -30,8 +30,9 @@ def render_page(subject: Subject, chapters: list[Chapter]) -> str:
     )
     template = files(__package__).joinpath("page.html.j2").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        title=_title(subject),
+        title=title_of(subject),
         facts=_facts(subject),
+        explore=subject.part("explore").get("file"),
         answers=answers[:_LEADING_ANSWERS],
         more_answers=answers[_LEADING_ANSWERS:],
         lead=lead,
@@ -55,7 +56,7 @@ def _take_lead(chapters: list[Chapter]) -> tuple[Picture | None, list[Chapter]]:
     return None, chapters
 
 
-def _title(subject: Subject) -> str:
+def title_of(subject: Subject) -> str:
     names = [PurePosixPath(str(path)).name for path in subject.part("input").get("paths", [])]
     if len(names) > 2:
         return f"{names[0]} and {len(names) - 1} more files"

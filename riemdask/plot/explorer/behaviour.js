@@ -139,8 +139,9 @@ function showCard(pointer) {
   const { offsetWidth: width, offsetHeight: height } = card;
   const fitsRight = pointer.sx + 16 + width <= host.offsetWidth;
   const left = fitsRight ? pointer.sx + 16 : pointer.sx - 16 - width;
-  card.style.left = `${Math.max(left, 0)}px`;
-  card.style.top = `${Math.max(Math.min(pointer.sy - 20, host.offsetHeight - height), 0)}px`;
+  const beside = Math.max(Math.min(pointer.sy - 20, host.offsetHeight - height), 0);
+  card.style.left = `${left < 0 ? (host.offsetWidth - width) / 2 : left}px`;
+  card.style.top = `${left < 0 ? pointer.sy + 16 : beside}px`;
 }
 
 function tap(pointer) {

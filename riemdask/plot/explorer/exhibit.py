@@ -13,6 +13,7 @@ import pandas as pd
 from riemdask.chunked.blocks import take_rows
 from riemdask.errors import InputError
 from riemdask.plot.explorer.findings import MOST_ROWS, Findings
+from riemdask.plot.explorer.shading import bulk
 from riemdask.plot.explorer.thumbnails import Thumbnails, compress, gather_images
 from riemdask.plot.explorer.variables import Variable, spelled
 from riemdask.wording import counted, listed
@@ -23,6 +24,8 @@ _MOST_BYTES = 10_000_000
 # Of that, what columns may take beside images.
 _SHARE_BESIDE_IMAGES = 0.3
 _MOST_KNOWN_UNDRAWN = 200_000
+_REACH_OF_VIEW = 20
+_MARGIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Exhibit:
         NaN for a row that has none.
     axes : list of str
         The names of the places' columns: one, if the second only spreads the rows out.
+    view : ndarray, shape (2, 2)
+        The lowest and the highest place that are seen at first.
     colour : int or None
         The one of the `variables` that colours the rows at first.
     undrawn : ndarray or None
@@ -60,6 +65,7 @@ class Exhibit:
 
     places: np.ndarray
     axes: list[str]
+    view: np.ndarray
     identifiers: Variable
     variables: list[Variable]
     thumbnails: Thumbnails | None
@@ -90,6 +96,9 @@ def gather(
     if len(axes) == 1:
         points = np.column_stack([points, np.random.default_rng(seed).random(len(rows))])
         notes.append("The map has one dimension. Heights are random, to keep the rows apart.")
+    view = _view(points[placed[rows]])
+    if far := int(((points < view[0]) | (points > view[1])).any(axis=1).sum()):
+        notes.append(f"Far outside this view: {counted(far, 'row')}. Zoom out to see all.")
 
     identifiers = _identifiers(index[rows])
     found = [*findings.variables(rows)]
@@ -110,7 +119,7 @@ def gather(
     first = _position(colour, variables) if colour is not None else 0 if found else None
     undrawn = _checksums(index, rows)
     return Exhibit(
-        points, axes, identifiers, variables, thumbnails, first, len(index), undrawn, notes
+        points, axes, view, identifiers, variables, thumbnails, first, len(index), undrawn, notes
     )
 
 
@@ -130,6 +139,13 @@ def _row_notes(placed: np.ndarray, rows: np.ndarray, findings: Findings) -> Iter
         yield note
     if lost := int(np.sum(~placed)):
         yield f"Not drawn, for lack of a place: {counted(lost, 'row')}."
+
+
+def _view(points: np.ndarray) -> np.ndarray:
+    """A wild row mustn't squeeze all others into one dot."""
+    low, high = np.transpose([bulk(column, _REACH_OF_VIEW) for column in points.T])
+    margin = np.where(high > low, (high - low) * _MARGIN, 1)
+    return np.array([low - margin, high + margin])
 
 
 def _identifiers(index: pd.Index) -> Variable:

@@ -96,7 +96,9 @@ class Findings:
         if len(placed) <= size:
             return np.arange(len(placed))
         order = np.random.default_rng(seed).permutation(np.flatnonzero(placed))
-        classes = [each for outcome in self.outcomes if outcome.is_class for each in outcome.classes]
+        classes = [
+            each for outcome in self.outcomes if outcome.is_class for each in outcome.classes
+        ]
         groups = [each for each in (*classes, self.clusters) if each is not None]
         wanted = [
             _some_of_each(groups, order, size * _SHARE_OF_CLASSES),

@@ -55,7 +55,7 @@ def of_numbers(values: np.ndarray, are_dates: bool = False) -> Shading:
     known = values[np.isfinite(values)]
     if not len(known):
         return of_words(np.full(len(values), -1), [])
-    low, high = _bulk(known)
+    low, high = bulk(known)
     share = (np.clip(values, low, high) - low) / ((high - low) or 1)
     shades = np.where(np.isnan(values), len(_SCALE), np.rint(share * (len(_SCALE) - 1)))
     ticks = np.array([low, (low + high) / 2, high])
@@ -72,14 +72,15 @@ def of_numbers(values: np.ndarray, are_dates: bool = False) -> Shading:
     return Shading(shades.astype(np.uint8), [*_SCALE, _GAP], legend)
 
 
-def _bulk(values: np.ndarray) -> tuple[float, float]:
-    """The range without the values that are further from the middle 90% than that is wide."""
+def bulk(values: np.ndarray, reach: float = 1) -> tuple[float, float]:
+    """The range of the values that lie within `reach` times its width of the middle 90%."""
     # In a column that is nearly all zeros, it is the other values that need the colours.
     for each in (values, np.unique(values)):
         low = np.quantile(each, _TAIL, method="higher")
         high = np.quantile(each, 1 - _TAIL, method="lower")
         if high > low:
-            near = each[(each >= low - (high - low)) & (each <= high + (high - low))]
+            margin = reach * (high - low)
+            near = each[(each >= low - margin) & (each <= high + margin)]
             return near.min(), near.max()
     return values.min(), values.max()
 

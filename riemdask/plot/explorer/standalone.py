@@ -17,10 +17,7 @@ def page_of(exhibit: Exhibit, title: str, caption: str, report: str) -> str:
     # Not in a notebook, where the wheel is for scrolling.
     toolbar = layout.select_one({"name": "map"}).toolbar
     toolbar.active_scroll = next(t for t in toolbar.tools if isinstance(t, WheelZoomTool))
-    item: Any = json_item(layout, "map")
-    numbers: dict[str, str] = {}
-    _renumber(item["doc"], numbers)
-    item["root_id"] = numbers[item["root_id"]]
+    item = _renumbered(json_item(layout, "map"), {})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     # A model must be defined before it is referred to, so the keys keep their order.
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
@@ -30,12 +27,15 @@ def page_of(exhibit: Exhibit, title: str, caption: str, report: str) -> str:
     )
 
 
-def _renumber(node: Any, numbers: dict[str, str]) -> None:
+def _renumbered(node: Any, numbers: dict[str, str]) -> Any:
     """Bokeh's identifiers depend on what else the process has drawn."""
-    if isinstance(node, dict):
-        if "id" in node:
-            node["id"] = numbers.setdefault(node["id"], f"p{len(numbers)}")
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            _renumber(child, numbers)
+    if isinstance(node, list | tuple):
+        return [_renumbered(child, numbers) for child in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: numbers.setdefault(value, f"p{len(numbers)}")
+        if key in ("id", "root_id")
+        else _renumbered(value, numbers)
+        for key, value in node.items()
+    }

@@ -96,7 +96,7 @@ def compress(pixels: np.ndarray, most_bytes: int) -> Thumbnails:
 def _strips(
     pixels: np.ndarray, per_strip: int, pitch: int, form: dict[str, Any], starts: range
 ) -> Iterator[str]:
-    _, height, width, channels = pixels.shape
+    width, channels = pixels.shape[2:]
     for start in starts:
         # With whole blocks for each, JPEG smears no image into the next.
         margins = ((0, 0), (0, 0), (0, pitch - width), (0, 0))

@@ -19,7 +19,6 @@ from riemdask.plot.explorer.shading import Shading, plain
 from riemdask.plot.explorer.variables import Variable
 
 _NO_COLOUR = "none"
-_FONT = "system-ui, -apple-system, 'Segoe UI', sans-serif"
 _HINT = "Point at a row to see it. Click it, or drag around several, to list and download them."
 
 
@@ -103,6 +102,7 @@ def _plot(exhibit: Exhibit, dots: Any, rings: Any, mapper: Any) -> tuple[Any, mo
     count = len(exhibit.places)
     # Too many points to draw in a moment thin out while the map moves.
     plot = figure(tools=[], toolbar_location="above", lod_threshold=5_000, lod_factor=4, name="map")
+    plot.x_range, plot.y_range = (models.Range1d(*ends) for ends in exhibit.view.T.tolist())
     colour = {"field": "shade", "transform": mapper}
     alpha = float(np.clip(4.5 / count**0.2, 0.6, 0.85))
     marks = plot.scatter(
@@ -129,10 +129,10 @@ def _plot(exhibit: Exhibit, dots: Any, rings: Any, mapper: Any) -> tuple[Any, mo
     plot.outline_line_color = "#dde2e7"
     for axis, name in zip((plot.xaxis, plot.yaxis), exhibit.axes, strict=False):
         axis.axis_label = models.PlainText(name[:60].replace("<", "＜"))
-    plot.axis.update(axis_line_color=None, minor_tick_line_color=None, major_tick_line_color=None)
-    plot.axis.update(major_label_text_color=MUTED, major_label_text_font=_FONT)
-    plot.axis.update(axis_label_text_color=MUTED, axis_label_text_font=_FONT)
-    plot.axis.axis_label_text_font_style = "normal"
+    for axis in plot.axis:
+        axis.update(axis_line_color=None, minor_tick_line_color=None, major_tick_line_color=None)
+        axis.update(major_label_text_color=MUTED, axis_label_text_color=MUTED)
+        axis.axis_label_text_font_style = "normal"
     plot.yaxis.visible = plot.ygrid.visible = len(exhibit.axes) > 1
     return plot, hover
 

@@ -5,6 +5,7 @@ the summaries' checksums record.
 """
 
 import contextlib
+import itertools
 import logging
 import os
 import re
@@ -53,6 +54,13 @@ class TopCopies:
         for name in names:
             if runs.is_plain_file(name) and self._standing(name) == "foreign":
                 raise self._folder.in_the_way(name)
+
+    def free_name(self, name: str) -> str:
+        """`name`; or, where somebody else's file has it, the same with a number."""
+        stem, _, suffix = name.rpartition(".")
+        numbered = (f"{stem}-{number}.{suffix}" for number in itertools.count(2))
+        names = itertools.chain([name], numbered)
+        return next(each for each in names if self._standing(each) != "foreign")
 
     def require_free_link(self, recorded: set[str]) -> None:
         if LATEST in recorded or LATEST not in self._folder.location.children():

@@ -15,6 +15,7 @@ SPARE_SUMMARY = ".summary-spare"
 SUMMARIES = (SUMMARY, SPARE_SUMMARY)
 RESULTS = "results.zarr"
 REPORT = "report.html"
+EXPLORE = "explore.html"
 PERFORMANCE = "performance.html"
 _KEYS = ("run", "finished", "files", "fingerprint", "stages")
 

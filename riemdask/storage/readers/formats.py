@@ -91,6 +91,11 @@ def open_file(file: Location, options: InputOptions) -> Content:
     return found.open(file, options)
 
 
+def is_table_file(file: Location) -> bool:
+    """Whether it has rows of cells, and not arrays."""
+    return file.is_file() and _format_of(file).open in (open_text, open_parquet, open_workbook)
+
+
 def is_read_in_place(file: Location) -> bool:
     if not is_plain(file):
         return False

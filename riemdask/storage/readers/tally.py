@@ -102,6 +102,10 @@ class CellTally:
         numbers = self.counts[Cell.NUMBER, k] + self.counts[Cell.UNCLEAR, k]
         return numbers > 0 and (numbers >= self.counts[Cell.WORD, k] or self._n_odd(k) == 1)
 
+    def holds_only_numbers(self, k: int) -> bool:
+        """But for gaps, and for one word that may stand for them."""
+        return self.counts[Cell.NUMBER, k] > 0 and self._n_odd(k) <= 1
+
     def is_surely_numeric(self, k: int) -> bool:
         """Whether a fault in the column can be reported without reading on."""
         return self.counts[Cell.NUMBER, k] >= max(_SURELY_NUMERIC, 10 * self.counts[Cell.WORD, k])
