@@ -11,7 +11,7 @@ from sklearn.manifold import trustworthiness
 
 from riemdask.chunked import as_samples
 from riemdask.errors import InputError
-from riemdask.learning.blending import one_thread
+from riemdask.learning.blending import column_scale, one_thread
 from riemdask.learning.layout import MOST_DIMENSIONS
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.learners import kind_of
@@ -56,6 +56,10 @@ class MapAnalysis(Analysis):
     def estimator(self, setup: Setup) -> TangentMap:
         return TangentMap(self.settings.n_components, progress=False, **setup.solving)
 
+    def check(self, setup: Setup) -> None:
+        # A saved map keeps no record of its rows, so these may be among them.
+        self._knows_its_rows = setup.mode != "apply"
+
     def fit(self, estimator: TangentMap, train: Mapped, learner: Any) -> TangentMap:
         return estimator._fit_to(train.tangents, learner)
 
@@ -69,15 +73,18 @@ class MapAnalysis(Analysis):
         def build(stage: Stage) -> Record:
             rows, places = _sample(sides[side], model, data.seed)
             fitted, _ = _sample(data.solved[0], model, data.seed)
+            # A map from Python may have seen to the units itself.
+            is_scaled = getattr(model, "standardize_", model.standardize is True)
+            scale = column_scale(fitted) if is_scaled else 1.0
             with one_thread():
-                return {"neighbors": _beside_pca(rows, places, fitted)}
+                return {"neighbors": _beside_pca(rows / scale, places, fitted / scale)}
 
         stage = data.stages.run("kept-neighbors", data.fingerprints, data.seed, build)
         found = stage.facts["neighbors"]
         return {
             "n_components": len(model.components_),
             "n_placed": sum(part.solved.part.size for part in data.mapped),
-            "neighbors": found and found | {"held_out": side == "test"},
+            "neighbors": found and found | {"held_out": side == "test" and self._knows_its_rows},
         }
 
     @staticmethod

@@ -42,7 +42,7 @@ def place_chapter(subject: Subject) -> Chapter | None:
         checks=[*_checks(subject, found)],
         pictures=[*_pictures(subject), *IMAGES.pictures(subject.results, frame_of)],
         tables=[*_tables(found)],
-        rank=12,
+        rank=13,
     )
 
 
@@ -86,7 +86,14 @@ def _answer(found: Record) -> Answer:
 def _checks(subject: Subject, found: Record) -> Iterator[Check]:
     if not (judged := found["neighbors"]):
         return
-    if judged["pca"]["kept"] > judged["map"]["kept"] + _CLEARLY_BETTER:
+    width = subject.part("input").get("n_prepared", np.inf)
+    if width <= found["n_components"]:
+        yield Check(
+            "note",
+            f"The prepared rows have only {counted(width, 'feature')}, so a plain plot of them "
+            "keeps every neighbour.",
+        )
+    elif judged["pca"]["kept"] > judged["map"]["kept"] + _CLEARLY_BETTER:
         yield Check(
             "caution",
             "Plain PCA keeps these rows' neighbours better than the map does. For its picture, "
