@@ -11,7 +11,8 @@ from sklearn.manifold import trustworthiness
 
 from riemdask.chunked import as_samples
 from riemdask.errors import InputError
-from riemdask.learning.blending import column_scale, one_thread
+from riemdask.learning.axes import column_scale
+from riemdask.learning.blending import one_thread
 from riemdask.learning.layout import MOST_DIMENSIONS
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.learners import kind_of
