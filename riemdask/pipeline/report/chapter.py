@@ -26,7 +26,7 @@ FEW_ROWS = 30
 RARE_TRAIT = "They may share a rare word or a gap. To see the rest better, leave that column out."
 _NEARLY_ALL = 0.9
 _MOST_NARROW_COLUMNS = 4
-_MOST_NARROW_LETTERS = 36
+_MOST_NARROW_LETTERS = 48
 _STYLE = {
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     "svg.fonttype": "none",
@@ -137,8 +137,8 @@ class Table:
 
     @property
     def is_wide(self) -> bool:
-        """Whether it needs the whole page. Only the cells of words can break over lines."""
-        columns = [*zip(*self.rows, strict=False)][self.n_words :]
+        """Whether it needs the page's whole width."""
+        columns = zip(*self.rows, strict=False)
         letters = sum(max(map(len, column)) for column in columns)
         return len(self.header) > _MOST_NARROW_COLUMNS or letters > _MOST_NARROW_LETTERS
 

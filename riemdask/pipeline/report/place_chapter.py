@@ -19,7 +19,7 @@ from riemdask.pipeline.report.chapter import (
     picture,
 )
 from riemdask.pipeline.report.map_images import MapImages
-from riemdask.plot._drawing import INK, PALETTE, Cloud, halo
+from riemdask.plot._drawing import INK, MUTED, PALETTE, Cloud
 from riemdask.plot.map_frame import MapFrame
 from riemdask.storage.output.folder import Record
 from riemdask.wording import counted
@@ -175,5 +175,5 @@ def _draw_clusters(cloud: Cloud, ax: Axes) -> None:
     for number in numbers:
         own = points[clusters == number]
         x, y = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
-        style = {"ha": "center", "va": "center", "weight": "bold", "path_effects": halo(3)}
-        ax.text(x, y, str(number), style, color=INK)
+        box = {"boxstyle": "round,pad=0.2", "fc": (1, 1, 1, 0.85), "ec": MUTED, "lw": 0.8}
+        ax.text(x, y, str(number), ha="center", va="center", size="small", color=INK, bbox=box)
