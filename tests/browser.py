@@ -54,8 +54,8 @@ class Browser:
         saving = {"behavior": "allow", "downloadPath": str(self.downloads)}
         self.driver.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
 
-    def open(self, path, width=1200, height=900):
-        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 500}
+    def open(self, path, width=1200, height=900, is_phone=False):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": is_phone}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
         self.driver.get(path.as_uri())
         self.wait_for_map()
@@ -129,8 +129,7 @@ class Browser:
         from selenium.webdriver import Keys
 
         field = self.part("find", "input")
-        self.js("arguments[0].select()", field)
-        field.send_keys(query, Keys.ENTER)
+        field.send_keys(Keys.CONTROL, "a", Keys.NULL, query, Keys.ENTER)
         return self.text("found")
 
     def selected(self):

@@ -51,6 +51,8 @@ class MapPage:
     ----------
     name : str
         Of its file.
+    rows : Rows
+        Still in one part, in the order of the results.
     first : list of Excerpt, or None
         Of each source, without rows, as it was when the run began. None unless all are tables.
     """
@@ -102,7 +104,7 @@ def write_map_page(page: MapPage, subject: Subject, data: Prepared) -> Record | 
     index = rows.places.labels()
     if rows.places.identifiers[0] is not None:
         index = index.rename(rows.attrs.get("id_name") or "id")
-    X = rows.join([part.data["X"].data for part in rows.parts])
+    X = page.rows.train.data["X"].data
     images = _images(X, data)
     columns = _columns(X, data, page, has_images=images is not None)
     exhibit = gather(

@@ -42,7 +42,7 @@ class Held:
         return [html.unescape(column["texts"][at]) for at in column["values"]]
 
     def shading(self, name):
-        return self.args["shadings"][self.names.index(name) - 1]
+        return self.args["shadings"][self.names.index(name)]
 
     def image(self, row):
         found = self.args["thumbnails"]
@@ -51,6 +51,7 @@ class Held:
         return np.asarray(Image.open(file))[:, at * found["pitch"] :][:, : found["width"]]
 
 
+@pytest.mark.slow
 def test_importing_the_plots_leaves_bokeh_out():
     code = "import sys, riemdask.plot; assert 'bokeh.models' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -125,6 +126,13 @@ def test_a_class_has_one_colour_however_it_is_typed():
     assert held["mistake"][:4] == ["yes", "no", "no", ""]
     assert held.shading("label")["shades"][:4].tolist() == [0, 1, 2, 3]
     assert held.shading("prediction")["shades"][:4].tolist() == [1, 1, 2, 1]
+
+
+def test_columns_with_a_role_keep_their_names():
+    table = pd.DataFrame({"UserId": np.arange(40) // 2, "leiden": 1, "y": "a", "guess": "b"})
+    held = Held(PLACES, table, labels=table["y"], predictions="guess", clusters="leiden")
+    assert held.names == ["UserId", "y", "guess", "mistake", "leiden"]
+    assert [name for _, name in held.part("colour").options] == [*held.names, "none"]
 
 
 def test_numbers_have_errors_and_no_mistakes():

@@ -51,7 +51,9 @@ def colour_of(browser, row):
         const canvas = view("map").canvas_view.primary.canvas;
         const { left, top } = canvas.getBoundingClientRect();
         const [x, y] = arguments;
-        return [...canvas.getContext("2d").getImageData(x - left, y - top, 1, 1).data];"""
+        const copy = new OffscreenCanvas(1, 1).getContext("2d");
+        copy.drawImage(canvas, Math.round(left - x), Math.round(top - y));
+        return [...copy.getImageData(0, 0, 1, 1).data];"""
     return browser.js(code, x, y)[:3]
 
 
@@ -126,7 +128,7 @@ def check_hostile_text(browser):
     for name in HOSTILE[:2]:
         assert sorted(browser.colour_by(name).splitlines()) == sorted(HOSTILE)
     assert browser.find(HOSTILE[0]) == "Found 3 rows."
-    assert browser.text("listing", "thead").split("\t")[:13] == ["id", *HOSTILE]
+    assert browser.text("listing", "thead").strip().split("\t")[:13] == ["id", *HOSTILE]
     header, first, *_ = browser.download()
     assert header[1:13] == first[1:13]
     assert first[1:13] == [f"'{text}" if text[0] in "=@" else text for text in HOSTILE]
@@ -156,6 +158,8 @@ def test_the_page_of_a_run(browser, tmp_path, monkeypatch):
     hostile_table().assign(x=GRID[:, 0] * 2, y=GRID[:, 1]).to_csv(tmp_path / "a&b.csv", index=False)
     text = '[input]\npath = "a&b.csv"\nid = "id"\n[metric]\nkind = "euclidean"\n'
     run(parse_config(f'{text}[output]\npath = "out"', tmp_path))
+    browser.open(tmp_path / "out/explore.html", 380, is_phone=True)
+    assert browser.js("return document.documentElement.scrollWidth") == 380
     browser.open(tmp_path / "out/explore.html")
     browser.driver.find_element("partial link text", "The report").click()
     browser.driver.find_element("partial link text", "Explore").click()

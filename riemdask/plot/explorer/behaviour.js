@@ -130,8 +130,10 @@ function showCard(pointer) {
   const dot = nearestDot(pointer, REACH);
   if (dot === null) return;
   const shown = columns.slice(1, 1 + MOST_ON_CARD - (thumbnails ? 5 : 0));
-  const colouring = columns[Number(colour.value) + 1];
-  if (colouring && !shown.includes(colouring)) shown.splice(-1, 1, colouring);
+  const colouring = columns[Number(colour.value)];
+  if (colouring && colouring !== identifiers && !shown.includes(colouring)) {
+    shown.splice(-1, 1, colouring);
+  }
   const card = element("div", "card", ...details(dots.data.row[dot], shown));
   const rest = columns.length - 1 - shown.length;
   if (rest) card.append(element("p", "", `Click for ${counted(rest, "more column")}.`));
@@ -161,11 +163,8 @@ function recolour() {
 }
 
 function restoreNames() {
-  const options = colour.options.map(([value, label], at) => {
-    const column = columns[at + 1];
-    return [value, column ? restored(column.name) : label];
-  });
-  colour.options = options;
+  if (find.placeholder) return;
+  colour.options = colour.options.map(([value, label]) => [value, restored(label)]);
   find.placeholder = `${restored(identifiers.name)}, such as ${shortCell(identifiers, 0)}`;
 }
 

@@ -101,7 +101,7 @@ def gather(
         notes.append(f"Far outside this view: {counted(far, 'row')}. Zoom out to see all.")
 
     identifiers = _identifiers(index[rows])
-    found = [*findings.variables(rows)]
+    found = findings.variables(rows)
     room = int(_MOST_BYTES * max(len(rows) / MOST_ROWS, 1))
     taken = sum(variable.n_bytes for variable in (identifiers, *found))
     share = 1 if images is None else _SHARE_BESIDE_IMAGES

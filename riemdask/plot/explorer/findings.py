@@ -1,7 +1,7 @@
 """What is known of every row besides its own columns, and the sample that keeps what is rare."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -74,14 +74,21 @@ class Findings:
         Booleans, such as whether the row was held out.
     levels : sequence of ndarray
         Columns of few values, whose rare ones a sample keeps too.
+    names : dict
+        The user's own, for the "prediction", the "probability" or the "cluster".
     """
 
     outcomes: Sequence[Outcome] = ()
     clusters: np.ndarray | None = None
     flags: dict[str, np.ndarray] = field(default_factory=dict)
     levels: Sequence[np.ndarray] = ()
+    names: dict[str, str] = field(default_factory=dict)
 
-    def variables(self, rows: np.ndarray) -> Iterator[Variable]:
+    def variables(self, rows: np.ndarray) -> list[Variable]:
+        found = self._variables(rows)
+        return [replace(each, name=self.names.get(each.name, each.name)) for each in found]
+
+    def _variables(self, rows: np.ndarray) -> Iterator[Variable]:
         several = sum(each.predicted is not None for each in self.outcomes) > 1
         for outcome in self.outcomes:
             yield from outcome.variables(rows, f" of {outcome.name}" if several else "")

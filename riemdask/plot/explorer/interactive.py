@@ -27,12 +27,13 @@ _MOST_LEVELS = 100
 _ROWS_TRIED = 1_000
 # A column of such a name has that role, unless another is given.
 _USUAL_NAMES = {
-    "id": ("id",),
+    "id": (),
     "labels": ("label",),
     "predictions": ("prediction", "predicted", "predicted_class"),
     "probabilities": (),
     "clusters": ("cluster",),
 }
+_SHOWN_AS = {"predictions": "prediction", "probabilities": "probability", "clusters": "cluster"}
 
 
 def explore(
@@ -70,7 +71,8 @@ def explore(
     images : array-like, shape (n, height, width) or (n, height, width, 3), optional
         Shown beside the table's columns.
     id : array-like of shape (n,) or str, optional
-        The rows' identifiers. The default is any column called "id", or else the index.
+        The rows' identifiers. The default is the index; or, if that is unnamed whole numbers,
+        a column with a name such as "id" or "subject_id".
     color : str, optional
         The column that colours the rows at first, such as one of the table's, or "mistake".
     max_rows : int
@@ -104,11 +106,12 @@ def explore(
     require_count("random_state", random_state, 0)
     points, axes, index = _read_places(places)
     given = _Given(len(points), index, table)
-    names = given.vector("id", id)
+    names = given.vector("id", given.likely_identifier() if id is None else id)
     findings = Findings(
         given.outcomes(labels, predictions, probabilities),
         _values(given.vector("clusters", clusters)),
         levels=[*given.levels()] if len(points) > max_rows else (),
+        names=given.own_names,
     )
     pictures = given.images if images is None else _as_images(given.aligned(images, "images"))
     colour = None if color is None else spelled(pd.Index([color]))[0]
@@ -126,6 +129,7 @@ class _Given:
     def __init__(self, n_rows: int, index: pd.Index | None, table: Any) -> None:
         self.index = index
         self.images: Any = None
+        self.own_names: dict[str, str] = {}
         self._n_rows = n_rows
         self._frame = pd.DataFrame(index=range(n_rows))
         self._array: Any = None
@@ -190,6 +194,8 @@ class _Given:
             if values not in self._names:
                 raise InputError(f"{role} is {values!r}, but the table has no such column.")
             self._used.add(at := self._names.index(values))
+            if role in _SHOWN_AS:
+                self.own_names[_SHOWN_AS[role]] = values
             return self._frame.iloc[:, at]
         name = name_of(values)
         values = self.aligned(values, role)
@@ -199,10 +205,19 @@ class _Given:
             raise InputError(f"{role} must have one value a row, not shape {values.shape}.")
         if not isinstance(values, pd.Series):
             values = pd.Series(np.asarray(values).ravel())
-        if name in self._names:
-            at = self._names.index(name)
-            self._used |= {at} if self._frame.iloc[:, at].equals(values) else set()
+        if name in self._names and self._frame.iloc[:, self._names.index(name)].equals(values):
+            return self.vector(role, name)
         return values.rename(name or None)
+
+    def likely_identifier(self) -> str | None:
+        """A column with a name such as PassengerId, unless the index says more than a position."""
+        # The readers are slow to import.
+        from riemdask.storage.readers.choice import looks_like_identifier
+
+        index = self._frame.index
+        if index.name is not None or index.dtype.kind not in "iu":
+            return None
+        return next(filter(looks_like_identifier, self._names), None)
 
     def outcomes(self, labels: Any, predictions: Any, probabilities: Any) -> list[Outcome]:
         given = self.vector("labels", labels)

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 from PIL import Image
 
-from riemdask.chunked.blocks import map_blocks, take_rows
+from riemdask.chunked.blocks import take_rows
 
 _LONGEST_SIDE = 96
 # The thumbnails are gathered as floats, since their range is known only afterwards.
@@ -62,11 +62,9 @@ def gather_images(images: Any, rows: np.ndarray) -> np.ndarray:
     if isinstance(images, da.Array):
         kept = take_rows(images, np.isin(np.arange(len(images)), rows))
         whole = kept.rechunk({1: -1, 2: -1, 3: -1})
-        shrink = partial(_shrunk_rows, size)
-        flat = map_blocks(
-            shrink, [whole], name="thumbnails", width=math.prod(size) * channels, dtype=np.float32
-        )
-        small = flat.compute().reshape(len(rows), *size, channels)
+        chunks = (whole.chunks[0], *((length,) for length in (*size, channels)))
+        meta = np.empty((0,) * 4, np.float32)
+        small = whole.map_blocks(partial(_shrunk, size=size), chunks=chunks, meta=meta).compute()
     else:
         pieces = np.array_split(rows, math.ceil(len(rows) * height * width / 2**22))
         small = np.concatenate([_shrunk(images[piece], size) for piece in pieces if len(piece)])
@@ -118,11 +116,7 @@ def _shrunk(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
             edges = np.arange(length + 1) * images.shape[axis] // length
             images = np.add.reduceat(images, edges[:-1], axis, dtype=np.float32)
             images /= np.diff(edges).reshape(-1, *[1] * (3 - axis))
-    return images.astype(np.float32, copy=False)
-
-
-def _shrunk_rows(size: tuple[int, int], images: np.ndarray) -> np.ndarray:
-    return _shrunk(images, size).reshape(len(images), -1)
+    return images.astype(np.float32)
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:

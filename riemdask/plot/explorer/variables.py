@@ -132,8 +132,8 @@ def _seconds(distinct: pd.Index, texts: list[str]) -> np.ndarray | None:
 
 
 def _by_level(codes: np.ndarray, texts: list[str], numbers: np.ndarray) -> Shading:
-    """A legend in the order of the numbers, and not of their spellings."""
-    known = ~np.isnan(numbers)
+    """A legend in the order of the numbers, and not of their spellings. A word comes last."""
+    known = codes >= 0
     order = pd.unique(codes[known][np.argsort(numbers[known], kind="stable")])
     return of_words(pd.Index(order).get_indexer(codes), [texts[at] for at in order])
 

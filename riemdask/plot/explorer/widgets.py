@@ -29,10 +29,12 @@ def layout_of(exhibit: Exhibit) -> models.Column:
         style: dict[str, Any] = {"stylesheets": [sheet], "css_classes": [name], "margin": 0}
         return models.Div(text=html, name=name, disable_math=True, **style)
 
-    # In a shuffled order, no class covers another. Rows that lack the first colour lie beneath.
-    shadings = [variable.shading for variable in exhibit.variables]
+    columns = [exhibit.identifiers, *exhibit.variables]
+    shadings = [column.shading for column in columns]
     shadings.append(plain(len(exhibit.places)))
-    first = shadings[-1 if exhibit.colour is None else exhibit.colour]
+    chosen = len(columns) if exhibit.colour is None else exhibit.colour + 1
+    first = shadings[chosen]
+    # In a shuffled order, no class covers another. Rows that lack the first colour lie beneath.
     order = np.random.default_rng(0).permutation(len(exhibit.places)).astype(np.uint32)
     order = order[np.argsort(first.shades[order] < len(first.palette) - 1, kind="stable")]
     x, y = exhibit.places[order].T.copy()
@@ -45,12 +47,14 @@ def layout_of(exhibit: Exhibit) -> models.Column:
     plot.update(stylesheets=[sheet], css_classes=["map"])
 
     control: dict[str, Any] = {"stylesheets": [sheet], "css_classes": ["control"], "margin": 0}
-    options = [(str(at), _inert(each.name)) for at, each in enumerate(exhibit.variables)]
-    options.append((str(len(options)), _NO_COLOUR))
-    chosen = options[-1 if exhibit.colour is None else exhibit.colour][0]
+    names = [*(_inert(column.name) for column in columns), _NO_COLOUR]
+    options: list[Any] = [(str(at), name) for at, name in enumerate(names)]
+    # Identifiers are worth a colour only where rows share them.
+    if len(np.unique(exhibit.identifiers.values)) == len(order):
+        del options[0]
     parts = {
         "colour": models.Select(
-            title="Colour by", options=options, value=chosen, name="colour", **control
+            title="Colour by", options=options, value=str(chosen), name="colour", **control
         ),
         "find": models.TextInput(title="Find a row", name="find", **control),
         "download": models.Button(label="Download CSV", disabled=True, name="download", margin=0),
@@ -63,7 +67,7 @@ def layout_of(exhibit: Exhibit) -> models.Column:
         code=resource("behaviour.js"),
         args={
             **parts,
-            **_content(exhibit, shadings),
+            **_content(exhibit, columns, shadings),
             **{"plot": plot, "hover": hover, "dots": dots, "rings": rings, "mapper": mapper},
         },
     )
@@ -137,10 +141,10 @@ def _plot(exhibit: Exhibit, dots: Any, rings: Any, mapper: Any) -> tuple[Any, mo
     return plot, hover
 
 
-def _content(exhibit: Exhibit, shadings: list[Shading]) -> dict[str, Any]:
+def _content(exhibit: Exhibit, columns: list[Variable], shadings: list[Shading]) -> dict[str, Any]:
     """The script's data, in the order of the rows."""
     return {
-        "columns": [_column(each) for each in (exhibit.identifiers, *exhibit.variables)],
+        "columns": [*map(_column, columns)],
         "shadings": [vars(shading) for shading in shadings],
         "axes": [*map(_inert, exhibit.axes)],
         "thumbnails": exhibit.thumbnails and asdict(exhibit.thumbnails),

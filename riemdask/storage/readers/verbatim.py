@@ -120,6 +120,8 @@ def _names(names: list[str], shown: list[int]) -> dict[int, str]:
 
 
 def _hashed(column: pa.Array) -> bytes:
-    """The same for a column's cells wherever its batches end."""
+    """The cells' values, which don't depend on how Arrow has laid them out."""
+    if pa.types.is_floating(column.type):
+        return column.to_numpy(zero_copy_only=False).tobytes()
     cells = pc.binary_join_element_wise(as_text(column), "", "\0")
     return cells.buffers()[2].to_pybytes()[: pc.sum(pc.binary_length(cells)).as_py()]
