@@ -108,8 +108,8 @@ def mean_rise(
         return np.nan, -np.inf, np.inf
     weights = weights / weights.sum()
     mean = float(weights @ rises)
-    takers = units[swaps.rows]
-    givers = units[swaps.donors]
+    takers = units[swaps.rows].astype(np.int64)
+    givers = units[swaps.donors].astype(np.int64)
     count = effective_count(takers)
     if len(np.unique(takers)) < FEWEST_UNITS or count < 3:
         return mean, -np.inf, np.inf
@@ -117,7 +117,7 @@ def mean_rise(
     apart = takers != givers
     by_unit = _totals(np.append(parts, parts[apart]), np.append(takers, givers[apart]))
     by_taker = _totals(parts, takers)
-    pairs = np.minimum(takers, givers) * (units.max() + 1) + np.maximum(takers, givers)
+    pairs = np.maximum(takers, givers) ** 2 + np.minimum(takers, givers)  # one number for each
     # A swap between two units is in the totals of both.
     by_pair = _totals(parts[apart], pairs[apart])
     variance = max(by_unit @ by_unit - by_pair @ by_pair, by_taker @ by_taker)
