@@ -28,6 +28,7 @@ _CLEARLY_FEWER = 0.8
 # By the adjusted Rand index.
 _ALIKE = 0.7
 _STARTS = 10
+_GROUPINGS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +78,18 @@ class Neighborhoods:
         return self.joined(pieces, 1, stay_apart)
 
     def cut(self, pieces: np.ndarray, count: int) -> np.ndarray:
-        """`count` sets, be they apart or not: by k-means on the layout, or from the pieces."""
-        even = self.smoothed(kmeans_of(self.places, count, self.seed).labels_)
+        """`count` sets, be they apart or not: pieces that are near on the layout, or linked."""
+        members = _members(pieces)
+        sizes = members.sum(axis=0)
+        if len(sizes) < 2 * count:
+            return self.smoothed(kmeans_of(self.places, count, self.seed).labels_)
+        middles = (members / sizes).T @ self.places
+        # Sizes on a layout mean little, so the neighbours judge among the starts, not the inertia.
+        kmeans = KMeans(count, n_init=1, random_state=np.random.RandomState(self.seed))
+        tries = (kmeans.fit_predict(middles, sample_weight=sizes) for _ in range(_GROUPINGS))
+        near = min((groups[pieces] for groups in tries), key=self.stray_share)
         linked = self.joined(pieces, count)
-        return linked if linked.max() == count - 1 and self.is_better(linked, even) else even
+        return linked if self.is_better(linked, near) else near
 
     def is_better(self, labels: np.ndarray, usual: np.ndarray) -> bool:
         return self.stray_share(labels) < _CLEARLY_FEWER * self.stray_share(usual)
