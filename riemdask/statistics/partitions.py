@@ -25,6 +25,7 @@ _FEW_FEATURES = 3
 _VOTES = 3
 # Of two ways to cut the rows, the less usual wins only if it parts this share as many neighbours.
 _CLEARLY_FEWER = 0.8
+_NOISE_PENALTY = 2.0
 # By the adjusted Rand index.
 _ALIKE = 0.7
 _STARTS = 10
@@ -92,7 +93,9 @@ class Neighborhoods:
         return linked if self.is_better(linked, near) else near
 
     def is_better(self, labels: np.ndarray, usual: np.ndarray) -> bool:
-        return self.stray_share(labels) < _CLEARLY_FEWER * self.stray_share(usual)
+        share = self.stray_share(labels)
+        # Where even the best cut parts many neighbours, they are noisy, and it has fitted that.
+        return share * (1 + _NOISE_PENALTY * share) < _CLEARLY_FEWER * self.stray_share(usual)
 
     def is_as_good(self, labels: np.ndarray, tested: np.ndarray) -> bool:
         """Whether `labels` are nearly the `tested` ones, and part no more neighbours."""
