@@ -30,6 +30,7 @@ _NOISE_PENALTY = 2.0
 _ALIKE = 0.7
 _STARTS = 10
 _GROUPINGS = 30
+_FEW_STRAYS = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +86,14 @@ class Neighborhoods:
         if len(sizes) < 2 * count:
             return self.smoothed(kmeans_of(self.places, count, self.seed).labels_)
         middles = (members / sizes).T @ self.places
-        # Sizes on a layout mean little, so the neighbours judge among the starts, not the inertia.
         kmeans = KMeans(count, n_init=1, random_state=np.random.RandomState(self.seed))
-        tries = (kmeans.fit_predict(middles, sample_weight=sizes) for _ in range(_GROUPINGS))
-        near = min((groups[pieces] for groups in tries), key=self.stray_share)
+        tries = []
+        for _ in range(_GROUPINGS):
+            labels = kmeans.fit_predict(middles, sample_weight=sizes)[pieces]
+            # The inertia alone would halve a large cluster, and the neighbours alone join two.
+            cost = (self.stray_share(labels) + _FEW_STRAYS) * kmeans.inertia_**2
+            tries.append((cost, labels))
+        _, near = min(tries, key=lambda cost_and_labels: cost_and_labels[0])
         linked = self.joined(pieces, count)
         return linked if self.is_better(linked, near) else near
 
