@@ -28,7 +28,10 @@ _FIRST_OWN = 0.3
 
 
 def flat_blend(
-    centers: np.ndarray, rank: int | None = None, random: np.random.Generator | None = None
+    centers: np.ndarray,
+    rank: int | None = None,
+    random: np.random.Generator | None = None,
+    gate: float = _FIRST_GATE,
 ) -> Parameters:
     """The parameters of a constant metric, or nearly, with weights about `centers` (R, D)."""
     count, size = centers.shape
@@ -39,7 +42,7 @@ def flat_blend(
     return {
         **varying,
         "shared": np.eye(size),
-        "gate": np.sqrt(_FIRST_GATE / size) * np.eye(size),
+        "gate": np.sqrt(gate / size) * np.eye(size),
         "centers": centers,
     }
 

@@ -55,6 +55,7 @@ class Descent:
     random: np.random.Generator
     on_check: Callable[[dict[str, float]], None]
     teacher: Teacher | None = None
+    rate: float = _RATE
     history: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -174,7 +175,7 @@ class Descent:
         velocities = rough.velocities[usable][taken]
         gradient |= metric.gradient(velocities, by_momenta[taken] / chances[taken, None])
         self._losses.append(loss)
-        self._move(self._flat(gradient), _RATE * share)
+        self._move(self._flat(gradient), self.rate * share)
 
     def _move(self, gradient: np.ndarray, rate: float) -> None:
         self.n_steps += 1

@@ -4,24 +4,35 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.cluster import KMeans
 from sklearn.utils import check_random_state
 
+from riemdask.arguments import require_choice, require_count
+from riemdask.chunked.estimator import progress_bar
 from riemdask.chunked.hashing import NO_KEYS
 from riemdask.geometry.edges import Edges
-from riemdask.learning.blending import one_thread
-from riemdask.learning.layout import MOST_ROWS, neighbor_layout
+from riemdask.learning.axes import column_deviations
+from riemdask.learning.blending import IN_PYTHON, Words, one_thread
+from riemdask.learning.density import _has_unlike_units
+from riemdask.learning.layout import MOST_DIMENSIONS
 from riemdask.learning.metric_learner import MetricLearner
-from riemdask.learning.tangent.blend import RoughMetric, flat_blend
-from riemdask.learning.tangent.descent import Descent
-from riemdask.learning.tangent.heads import NumberHead
-from riemdask.learning.weighted import Counted
+from riemdask.learning.tangent.layout_training import LayoutTraining
+from riemdask.learning.tangent.learner import require_counts_or_auto, require_training_size
+from riemdask.learning.weighted import Counted, resampled
+
+_MOST_ROWS = 20_000
+_MOST_CENTERS = 64
+# A Log costs about centers × features², so a wide table gets fewer, and never fewer than this.
+_FEWEST_CENTERS = 16
+_CENTERS_TIMES_FEATURES = 4096
+_ROWS_PER_CENTER = 12
+_STEPS_PER_ROW = 2.5
+_FEWEST_STEPS = 400
+_MOST_STEPS = 4000
 
 
 @dataclass(eq=False, repr=False)
 class LayoutLearner(MetricLearner):
-    """Its parameters are those of `TangentMap`."""
+    """Its parameters are those of `TangentMap`. A row's place is `log @ projection_`."""
 
     uses_labels = False
 
@@ -35,37 +46,64 @@ class LayoutLearner(MetricLearner):
     sample_dim: str | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        require_count("n_components", self.n_components, most=MOST_DIMENSIONS)
+        require_counts_or_auto(self, "n_centers", "max_iter")
+        require_choice("standardize", self.standardize, "auto", True, False)
         samples = self._fit_samples(X)
+        require_map_size(self, samples.n_samples, samples.n_features)
         counted = Counted.of(samples, sample_weight)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         random = np.random.default_rng(seed)
-        self.n_samples_used_ = min(MOST_ROWS, counted.samples.n_samples)
-        points, _ = counted.draw(self.n_samples_used_, seed)
+        self.n_samples_used_ = count = min(_MOST_ROWS, counted.samples.n_samples)
+        points, weights = counted.draw(count, seed)
         edges = Edges.of(points)
-        points = np.unique(edges.within(points), axis=0)
-        scale = np.where(points.std(axis=0) > 0, points.std(axis=0), 1.0)
-        x = (points - edges.base_point) / scale
-        steps = min(1500, 2 * len(x)) if isinstance(self.max_iter, str) else self.max_iter
-        with one_thread():
-            places = neighbor_layout(points, self.n_components, seed)
-            count = min(24, len(x)) if isinstance(self.n_centers, str) else self.n_centers
-            centers = KMeans(count, n_init=1, random_state=seed).fit(x).cluster_centers_
-            head = NumberHead()
-            start = flat_blend(centers) | head.start(x, places, random)
-            jitter = np.full(x.shape[1], 0.1)
-            descent = Descent(start, head, True, jitter, np.arange(1), random, lambda _: None)
-            rows = random.integers(len(x), size=(steps, 64))
-            descent._cool(((x[each], places[each]) for each in rows), 0, steps, steps)
-            parameters = descent._named(descent._values.astype(float))
-            metric = RoughMetric(parameters).in_units(edges.base_point, scale, True)
-        slopes = scale[:, None] * parameters["projection"]
-        self.projection_ = metric.metric_matrix(edges.base_point) @ slopes
-        self.history_ = pd.DataFrame(descent.history)
-        self.n_iter_ = descent.n_steps
-        self.base_point_ = edges.base_point
-        self.metric_ = metric._having_seen(NO_KEYS, len(points))._twin(_edges=edges)
+        points = edges.within(points)[
+            random.permutation(resampled(np.arange(count), weights, random))
+        ]
+        origin = edges.base_point
+        varying = column_deviations((points - origin).var(axis=0), origin) > 0
+        scale = self._scale(points, varying)
+        # After rounding to single precision, data in other units give the same bits and descent.
+        rows = np.where(varying, (points - origin) / scale, 0).astype(np.float32).astype(float)
+        steps = self.max_iter
+        if isinstance(steps, str):
+            steps = int(np.clip(_STEPS_PER_ROW * count, _FEWEST_STEPS, _MOST_STEPS))
+        centers = _center_count(self.n_centers, count, samples.n_features)
+        with (
+            one_thread(),
+            progress_bar("Learning the map", "step", self.progress, total=steps) as bar,
+        ):
+
+            def show(record: dict[str, float]) -> None:
+                bar.update(record["step"] - bar.n)
+
+            trained = LayoutTraining(self.n_components, centers, steps, random, show).draw(rows)
+            metric, self.projection_ = trained.in_units(origin, scale)
+        self.n_iter_ = trained.n_steps
+        self.base_point_ = origin
+        self.metric_ = metric._having_seen(NO_KEYS, count)._twin(_edges=edges)
         return self
 
+    def _scale(self, points: np.ndarray, varying: np.ndarray) -> np.ndarray:
+        """Each column's unit. In these units, the mean variance is 1."""
+        is_auto = isinstance(self.standardize, str)
+        self.standardize_ = _has_unlike_units(points) if is_auto else bool(self.standardize)
+        if not varying.any():
+            return np.ones(len(varying))
+        variances = (points - points[0]).var(axis=0)
+        return np.sqrt(np.where(varying & self.standardize_, variances, variances[varying].mean()))
 
-def require_map_size(learner: LayoutLearner, n_rows: int, n_features: int, words: Any) -> None:
+
+def require_map_size(
+    learner: LayoutLearner, n_rows: int, n_features: int, words: Words = IN_PYTHON
+) -> None:
     """Refuse a fit past the limits."""
+    count = _center_count(learner.n_centers, n_rows, n_features)
+    require_training_size("A map", count, n_features, True, words)
+
+
+def _center_count(n_centers: int | str, n_rows: int, n_features: int) -> int:
+    if n_centers != "auto":
+        return int(n_centers)
+    affordable = min(n_rows // _ROWS_PER_CENTER, _CENTERS_TIMES_FEATURES // n_features)
+    return int(np.clip(affordable, _FEWEST_CENTERS, _MOST_CENTERS))

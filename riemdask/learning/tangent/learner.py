@@ -17,7 +17,6 @@ from riemdask.learning.blending import IN_PYTHON, Words, one_thread, require_for
 from riemdask.learning.labels import class_shares
 from riemdask.learning.metric_learner import MetricLearner
 from riemdask.learning.supervision import Supervision, are_classes
-from riemdask.learning.tangent.blend import RoughMetric
 from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.teachers import Lesson, choose_teacher
 from riemdask.learning.tangent.training import Trained, Training, center_count, usual_steps
@@ -203,14 +202,7 @@ class TangentLearner(MetricLearner):
                 self.teacher, rows, supervision, np.random.default_rng(seed + 1)
             )
             trained = self._train(rows, lesson, random)
-            metric = RoughMetric(trained.parameters).in_units(
-                rows.origin, rows.scale, self.form != "diagonal", trained.axes
-            )
-            # The head was trained on momenta in scaled columns, and users have plain Logs.
-            slopes = trained.parameters["projection"]
-            if trained.axes is not None:
-                slopes = np.linalg.pinv(trained.axes).T @ slopes
-            slopes = metric.metric_matrix(rows.origin) @ (rows.scale[:, None] * slopes)
+            metric, slopes = trained.in_units(rows.origin, rows.scale, self.form != "diagonal")
         if self.classes_ is not None:
             self.projection_ = slopes
             self.prototypes_ = trained.parameters["prototypes"].copy()
@@ -221,8 +213,8 @@ class TangentLearner(MetricLearner):
             self.intercept_ = supervision.center + supervision.scale * intercept
             self.target_key_ = supervision.outcome.key_of(rows.labelled)
         self.teacher_shares_ = lesson[0].shares if lesson else {}
-        self.history_ = pd.DataFrame(trained.descent.history)
-        self.n_iter_ = trained.descent.n_steps
+        self.history_ = pd.DataFrame(trained.history)
+        self.n_iter_ = trained.n_steps
         self.base_point_ = rows.origin
         self.metric_ = metric._having_seen(identity.keys(rows.labelled))._twin(_edges=rows.edges)
         return self
@@ -250,10 +242,7 @@ class TangentLearner(MetricLearner):
 
     def _check_arguments(self) -> None:
         require_count("n_components", self.n_components, most=MOST_COMPONENTS)
-        for name in ("n_centers", "max_iter"):
-            value = getattr(self, name)
-            if not (isinstance(value, str) and value == "auto"):
-                require_count(f"{name} (unless 'auto')", value)
+        require_counts_or_auto(self, "n_centers", "max_iter")
         require_teacher(self.teacher)
         require_form(self.form, self.rank)
         require_choice("target", self.target, "auto", "classes", "numbers")
@@ -288,16 +277,30 @@ def require_tangent_size(
     learner: TangentLearner, n_rows: int, n_features: int, words: Words = IN_PYTHON
 ) -> None:
     """Refuse a fit past the limits."""
+    count = center_count(learner.n_centers, n_rows, n_features)
+    require_training_size("The tangent learner", count, n_features, learner.form == "full", words)
+
+
+def require_training_size(
+    subject: str, count: int, n_features: int, full: bool, words: Words
+) -> None:
+    """For a metric of `count` centers."""
     if n_features > MOST_FEATURES:
         raise InputError(
-            f"The tangent learner takes at most {MOST_FEATURES} features, and there are "
+            f"{subject} takes at most {MOST_FEATURES} features, and there are "
             f"{n_features:,}: its time grows with their cube. Reduce them with {words.reducer}; "
             "about 50 suit most data."
         )
-    count = center_count(learner.n_centers, n_rows, n_features)
     require_memory(
         count * n_features * (10 * n_features + 4 * BATCH),
         f"Learning {count:,} {words.centers} in {n_features} features",
         "Use fewer.",
     )
-    require_metric_size(count, n_features, learner.form == "full", words.centers, words.reducer)
+    require_metric_size(count, n_features, full, words.centers, words.reducer)
+
+
+def require_counts_or_auto(learner: MetricLearner, *names: str) -> None:
+    for name in names:
+        value = getattr(learner, name)
+        if not (isinstance(value, str) and value == "auto"):
+            require_count(f"{name} (unless 'auto')", value)

@@ -1,15 +1,16 @@
 """The two ways to train a metric and its head: on the labels, or on a teacher's answers."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.utils import gen_batches
 
+from riemdask.geometry import BlendedMetric
 from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
-from riemdask.learning.tangent.descent import Descent
+from riemdask.learning.tangent.descent import Batches, Descent
 from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.heads import ClassHead, Head, NumberHead
 from riemdask.learning.teaching.directions import count_directions, directions_of
@@ -35,9 +36,23 @@ class Trained:
     """The `parameters` act on standard units times `axes` (D, k), if there are any."""
 
     parameters: Parameters
-    sharpness: float
-    descent: Descent
+    history: list[dict[str, float]] = field(default_factory=list)
+    n_steps: int = 0
     axes: np.ndarray | None = None
+    sharpness: float = 1.0
+
+    def in_units(
+        self, origin: np.ndarray, scale: np.ndarray, full: bool = True
+    ) -> tuple[BlendedMetric, np.ndarray]:
+        """The metric for rows whose standard units are (x − origin) / scale; and the projection.
+
+        The head was trained on momenta in standard units, and users have plain Logs.
+        """
+        metric = RoughMetric(self.parameters).in_units(origin, scale, full, self.axes)
+        slopes = self.parameters["projection"]
+        if self.axes is not None:
+            slopes = np.linalg.pinv(self.axes).T @ slopes
+        return metric, metric.metric_matrix(origin) @ (scale[:, None] * slopes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +79,8 @@ class Training:
         descent = self._descent(start, head, jitter, rows.held_out_units)
         batches = rows.batches(rows.training), rows.batches(rows.labelled)
         unseen, parameters = descent.run(*batches, rows.held_out, self.most_steps)
-        return Trained(parameters, self._sharpness(unseen, *rows.held_out), descent)
+        sharpness = self._sharpness(unseen, *rows.held_out)
+        return Trained(parameters, descent.history, descent.n_steps, sharpness=sharpness)
 
     def on_teacher(self, teacher: Teacher, examples: Examples, attempts: int) -> Trained:
         """On made-up rows, of which there are too many to overfit.
@@ -102,17 +118,17 @@ class Training:
         descent.teacher = teacher
         least = _LEAST_NUMBER_LOSS if self.prior is None else _LEAST_CLASS_LOSS
         loss = max(teacher.loss, least * examples.loss_of(examples.mean))
-        batches = self._batches(x[_JUDGES:], y[_JUDGES:])
+        batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         stages = descent.follow(batches, (x[:_JUDGES], y[:_JUDGES]), self.most_steps, loss)
-        gap, parameters = _best_when_exact(stages, head, x[:_JUDGES], y[:_JUDGES])
+        gap, parameters = best_when_exact(stages, head, x[:_JUDGES], y[:_JUDGES])
         sharpness = self._sharpness(parameters, x[:_JUDGES], answers[:_JUDGES])
-        return gap, Trained(parameters, sharpness, descent, axes)
+        return gap, Trained(parameters, descent.history, descent.n_steps, axes, sharpness)
 
     def _sharpness(self, parameters: Parameters, x: np.ndarray, y: np.ndarray) -> float:
         if self.prior is None:
             return 1.0
         head = ClassHead(self.prior, self.n_components)
-        return head.calibrate(parameters, _exact_momenta(parameters, x), y)
+        return head.calibrate(parameters, exact_momenta(parameters, x), y)
 
     def _made_up_rows(self, examples: Examples) -> np.ndarray:
         pool = np.vstack([examples.x, examples.unlabelled])
@@ -140,19 +156,13 @@ class Training:
         squares /= squares.sum(axis=1, keepdims=True)
         return self._head(self.prior**2), squares
 
-    def _batches(self, x: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        while True:
-            for batch in np.array_split(self.random.permutation(len(x)), len(x) // BATCH):
-                yield x[batch], y[batch]
-
     def _head(self, prior: np.ndarray | None) -> Head:
         return NumberHead() if prior is None else ClassHead(prior, self.n_components)
 
     def _flat_blend(self, x: np.ndarray, count: int) -> Parameters:
-        count = min(count, len(np.unique(x, axis=0)))
-        kmeans = KMeans(count, n_init=1, random_state=self.random.integers(2**31)).fit(x)
+        centers = first_centers(x, count, self.random)
         rank = min(self.rank, x.shape[1]) if self.form == "low-rank" else None
-        return flat_blend(kmeans.cluster_centers_, rank, self.random)
+        return flat_blend(centers, rank, self.random)
 
     def _descent(
         self, start: Parameters, head: Head, jitter: np.ndarray, units: np.ndarray
@@ -161,7 +171,18 @@ class Training:
         return Descent(start, head, full, jitter, units, self.random, self.on_check)
 
 
-def _best_when_exact(
+def endless_batches(x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Batches:
+    while True:
+        for batch in np.array_split(random.permutation(len(x)), len(x) // BATCH):
+            yield x[batch], y[batch]
+
+
+def first_centers(x: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    count = min(count, len(np.unique(x, axis=0)))
+    return KMeans(count, n_init=1, random_state=random.integers(2**31)).fit(x).cluster_centers_
+
+
+def best_when_exact(
     stages: list[tuple[float, Parameters]], head: Head, x: np.ndarray, y: np.ndarray
 ) -> tuple[float, Parameters]:
     """The least loss under the exact solver, and the stage that has it.
@@ -174,14 +195,14 @@ def _best_when_exact(
     for rough_loss, parameters in stages:
         if rough_loss >= least:
             continue
-        loss = head.judge(parameters, _exact_momenta(parameters, x), y).losses.mean()
+        loss = head.judge(parameters, exact_momenta(parameters, x), y).losses.mean()
         if loss < least:
             least = loss
             best = parameters
     return least, best
 
 
-def _exact_momenta(parameters: Parameters, x: np.ndarray) -> np.ndarray:
+def exact_momenta(parameters: Parameters, x: np.ndarray) -> np.ndarray:
     """As predictions will find them. An unsolved row counts as the base point."""
     origin = np.zeros(x.shape[1])
     metric = RoughMetric(parameters).in_units(origin, np.ones_like(origin), full=True)

@@ -1,0 +1,159 @@
+"""Training a metric so that a projection of its Logs follows a neighbour layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.cluster import KMeans
+from sklearn.manifold import trustworthiness
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.neighbors import NearestNeighbors
+
+from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
+from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
+from riemdask.learning.tangent.descent import Descent
+from riemdask.learning.tangent.draws import BATCH
+from riemdask.learning.tangent.heads import ClassHead, NumberHead, Verdict
+from riemdask.learning.tangent.training import (
+    Trained,
+    best_when_exact,
+    endless_batches,
+    exact_momenta,
+    first_centers,
+)
+from riemdask.learning.teaching.by_neighbors import places_among
+from riemdask.learning.teaching.made_up import make_up_rows
+
+# A step of training costs about the square of this number.
+MOST_DIRECTIONS = 32
+_JUDGES = 500
+_ROWS_PER_STEP = BATCH // 2
+_MOST_ROWS = 128_000
+_ROWS_TO_START = 4000
+_ROWS_TO_COMPARE = 1000
+_NEIGHBOURS = 10
+# Noise in every direction, as a share of the distance to a near row.
+_BLUR = 0.3
+_RATE = 0.02
+_FIRST_GATE = 6.0
+_CELLS = 100
+# The layout's deviation on the map, against the unit width of a prototype's kernel.
+_SIZE = 4.3
+# These are in deviations of the layout.
+_CELL_WIDTH = 0.12
+_SMALL_MISS = 0.1
+_WEIGHT_OF_MISS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class LayoutHead:
+    """y (n, k) holds places on the layout, whose `cells` (K, k) serve as classes.
+
+    The loss is √(|miss|² + 0.01), as a squared one would smear rows between clusters; plus the
+    cells' cross-entropy, which spends the metric on the borders where a miss changes neighbours.
+    """
+
+    cells: np.ndarray
+
+    def start(self, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Parameters:
+        """The linear map that comes nearest to the layout."""
+        linear = NumberHead().start(x, _SIZE * y, random)
+        return linear | {"prototypes": _SIZE * self.cells - linear["intercept"]}
+
+    def gradient(
+        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
+    ) -> tuple[float, np.ndarray, Parameters]:
+        count, n_components = self.cells.shape
+        classes = ClassHead(np.ones(count), n_components)
+        nearness = -euclidean_distances(y, self.cells, squared=True) / (2 * _CELL_WIDTH**2)
+        entropy, by_vectors, gradient = classes.gradient(parameters, vectors, softmax(nearness, 1))
+        miss, lengths = self._misses(parameters, vectors, y)
+        by_places = _WEIGHT_OF_MISS / _SIZE * miss / lengths[:, None] / len(y)
+        gradient["projection"] += vectors.T @ by_places
+        gradient["intercept"] = by_places.sum(axis=0)
+        by_vectors += by_places @ parameters["projection"].T
+        return entropy + _WEIGHT_OF_MISS * float(lengths.mean()), by_vectors, gradient
+
+    def judge(self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray) -> Verdict:
+        lengths = self._misses(parameters, vectors, y)[1]
+        return Verdict(lengths, float(np.median(lengths)))
+
+    def _misses(
+        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        miss = (vectors @ parameters["projection"] + parameters["intercept"]) / _SIZE - y
+        return miss, np.sqrt((miss**2).sum(axis=1) + _SMALL_MISS**2)
+
+
+@dataclass(frozen=True, eq=False)
+class LayoutTraining:
+    """Rows are given in random order, about the base point, in one unit for all columns."""
+
+    n_components: int
+    n_centers: int
+    n_steps: int
+    random: np.random.Generator
+    on_check: Callable[[dict[str, float]], None]
+
+    def draw(self, rows: np.ndarray) -> Trained:
+        """The taught map, unless the principal components keep neighbours together as well."""
+        distinct = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+        flat = flat_blend(np.zeros((1, rows.shape[1])))
+        plane = principal_axes(rows, self.n_components)
+        plain = Trained(flat | {"projection": np.linalg.solve(RoughMetric(flat).tensors[0], plane)})
+        spanned = np.linalg.matrix_rank(distinct - distinct[0], rtol=1e-6)
+        if spanned <= self.n_components or len(distinct) < FEWEST_ROWS:
+            return plain
+        taught = self._follow(rows, distinct[:MOST_ROWS])
+        # The last rows are those that the layout has not seen, if there are any.
+        seen = distinct[-_ROWS_TO_COMPARE:]
+        reduced = seen if taught.axes is None else seen @ taught.axes
+        places = exact_momenta(taught.parameters, reduced) @ taught.parameters["projection"]
+        is_better = neighbors_kept(seen, places) > neighbors_kept(seen, seen @ plane)
+        return taught if is_better else plain
+
+    def _follow(self, rows: np.ndarray, sample: np.ndarray) -> Trained:
+        layout = neighbor_layout(sample, self.n_components, self._seed())
+        axes = None
+        if rows.shape[1] > MOST_DIRECTIONS:
+            axes = principal_axes(rows, MOST_DIRECTIONS)
+            axes /= np.sqrt((rows @ axes).var(axis=0).mean())
+            rows = rows @ axes
+            sample = sample @ axes
+        x = self._made_up_rows(rows, sample)
+        y = places_among(sample, layout, x)
+        cells = KMeans(min(_CELLS, len(layout) // 2), n_init=1, random_state=self._seed())
+        head = LayoutHead(cells.fit(layout).cluster_centers_)
+        first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
+        centers = first_centers(x[first], self.n_centers, self.random)
+        start = flat_blend(centers, gate=_FIRST_GATE) | head.start(x[first], y[first], self.random)
+        still = np.zeros(x.shape[1])
+        units = np.arange(_JUDGES)
+        descent = Descent(start, head, True, still, units, self.random, self.on_check, rate=_RATE)
+        batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
+        judges = x[:_JUDGES], y[:_JUDGES]
+        stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
+        parameters = best_when_exact(stages, head, *judges)[1]
+        projection = parameters["projection"] / _SIZE
+        return Trained(
+            parameters | {"projection": projection}, descent.history, descent.n_steps, axes
+        )
+
+    def _made_up_rows(self, rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
+        """Like new rows: on real ones alone, the map would learn their places by heart."""
+        count = _JUDGES + int(np.clip(_ROWS_PER_STEP * self.n_steps, _JUDGES, _MOST_ROWS))
+        made_up = make_up_rows(rows, np.ones(len(rows)), count, self.random)
+        search = NearestNeighbors(n_neighbors=_NEIGHBOURS // 2).fit(sample)
+        gap = np.median(search.kneighbors()[0][:, -1])
+        varying = np.ptp(rows, axis=0) > 0
+        blur = np.where(varying, _BLUR * gap / np.sqrt(varying.sum()), 0.0)
+        return made_up + blur * self.random.standard_normal(made_up.shape)
+
+    def _seed(self) -> int:
+        return int(self.random.integers(2**31))
+
+
+def neighbors_kept(rows: np.ndarray, places: np.ndarray) -> float:
+    """Venna and Kaski's trustworthiness."""
+    return trustworthiness(rows, places, n_neighbors=min(_NEIGHBOURS, len(rows) // 4))

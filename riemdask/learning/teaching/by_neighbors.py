@@ -1,0 +1,39 @@
+"""A neighbour layout as a teacher: any row belongs where most of its nearest rows lie."""
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import gen_batches
+
+_VOTERS = 10
+# The farthest voter weighs e to the minus this.
+_FALL = 4.0
+# Places so far apart, in deviations of the layout, hardly pull at each other.
+_REACH = 0.2
+_ROUNDS = 3
+_ROWS_AT_ONCE = 4000
+
+
+def places_among(x: np.ndarray, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The places (m, k) of `rows`, given those (n, k) of the rows x.
+
+    It is a mode of the neighbours' places, since their mean may lie between two clusters.
+    """
+    count = min(_VOTERS, len(x))
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(x.astype(np.float32))
+    found = []
+    for batch in gen_batches(len(rows), _ROWS_AT_ONCE):
+        gaps, nearest = search.kneighbors(rows[batch].astype(np.float32))
+        weights = np.exp(-_FALL * (gaps / np.maximum(gaps[:, -1:], 1e-30)) ** 2)
+        found.append(_modes(places[nearest], weights))
+    return np.vstack(found)
+
+
+def _modes(votes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(m, k) from votes (m, v, k): mean shift from their weighted medoid."""
+    apart = np.linalg.norm(votes[:, :, None] - votes[:, None], axis=3)
+    medoids = np.einsum("mij,mj->mi", apart, weights).argmin(axis=1)
+    modes = votes[np.arange(len(votes)), medoids]
+    for _ in range(_ROUNDS):
+        pulls = weights / (((votes - modes[:, None]) ** 2).sum(axis=2) + _REACH**2) ** 2
+        modes = np.einsum("mv,mvk->mk", pulls, votes) / pulls.sum(axis=1, keepdims=True)
+    return modes
