@@ -10,11 +10,13 @@ from sklearn.manifold import trustworthiness
 from sklearn.neighbors import NearestNeighbors
 
 import riemdask as rd
+from riemdask.errors import Status
 from riemdask.pipeline.analyses.map_analysis import share_kept
 from riemdask.pipeline.commands.init import init
 from riemdask.pipeline.config_file import load_config, parse_config
 from riemdask.pipeline.publish import headlines
 from riemdask.pipeline.run import run
+from riemdask.statistics import passes
 from riemdask.storage.options import InputOptions
 from tests.pipeline import predicting
 from tests.pipeline.conftest import make_table
@@ -182,3 +184,27 @@ def test_a_map_of_images_shows_what_lies_where(tmp_path, in_process):
     expected = model.inverse_transform(results["place_image_at"].values)
     assert_allclose(results["place_images"], np.reshape(expected, (-1, 4, 5)), atol=1e-9)
     assert "turned back into images" in Page(results, summary).text
+
+
+@pytest.mark.slow
+def test_a_flagged_row_has_no_place_and_is_named_at_the_top(project, monkeypatch):
+    project.table.loc[7, "a"] = 0.125
+    project.write(project.table)
+    solve = passes.solve_rows
+
+    def stalling(metric, rows, *arguments):
+        solved = solve(metric, rows, *arguments)
+        stalls = rows[:, 0] == 0.125
+        solved.log[stalls] = solved.distance[stalls] = np.nan
+        solved.status[stalls] = Status.STALLED
+        return solved
+
+    monkeypatch.setattr(passes, "solve_rows", stalling)
+    sections = f'{MAP}[prepare]\nstandardize = false\n[solver]\non_failure = "flag"\n[clusters]\n'
+    summary = project.run(sections, source=BARE).summary
+    results = project.results()
+    assert np.flatnonzero(results["place"].isnull().any("place_component")).tolist() == [7]
+    assert summary["map"]["n_placed"] == summary["map"]["neighbors"]["n"] == 239
+    assert "1 row was flagged" in " ".join(headlines(summary))
+    text = Page(results, summary).text
+    assert text.index("tree0007") < text.index("Each row's place on the map")

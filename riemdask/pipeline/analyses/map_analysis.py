@@ -129,8 +129,8 @@ def _sample(part: Mapped, model: TangentMap, seed: int) -> tuple[np.ndarray, np.
     samples = as_samples(part.features["X"].data)
     count = min(samples.n_samples, _MOST_JUDGED)
     chosen = np.random.default_rng(seed).choice(samples.n_samples, count, replace=False)
-    places = samples.align(model.transform(part.tangents).data, "places")
-    rows, places = samples.take(chosen, places)
+    every_place = samples.align(model.transform(part.tangents).data, "places")
+    rows, places = samples.take(chosen, every_place)
     rows, first = np.unique(rows, axis=0, return_index=True)
     return rows, places[first]
 

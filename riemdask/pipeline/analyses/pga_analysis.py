@@ -329,7 +329,7 @@ def _movers(subject: Subject) -> list[Table]:
         )
         if not is_numeric[movers].all():
             caption += " A word is the one that lies nearest to the walk."
-        if outside[component][np.ix_(shown, movers)].any():
+        if outside[component, shown][:, movers].any():
             caption += " † The walk is cut here, at the end of the data's range."
         header = [f"component {component}", f"−{reach:g} SD", origin, f"+{reach:g} SD"]
         tables.append(Table(caption, header, rows))

@@ -130,7 +130,7 @@ def _pictures(subject: Subject) -> Iterator[Picture]:
     results = subject.results
     if "place" not in results:
         return
-    colourings = [*_colourings(subject)]
+    colourings: list[tuple[str, xr.DataArray | None, str]] = [*_colourings(subject)]
     for name, values, caption in colourings or [("", None, "")]:
         columns = results[["place"]] if values is None else results[["place"]].assign(by=values)
         drawn = subject.drawn(columns, unlabelled=subject.n_unlabelled("label") > 0)
@@ -168,7 +168,9 @@ def _draw(cloud: Cloud, ax: Axes) -> np.ndarray:
 def _draw_clusters(cloud: Cloud, ax: Axes) -> None:
     clusters = np.asarray(cloud.labels)
     # As objects they count as classes however many they are, and still sort as numbers.
-    points = _draw(replace(cloud, labels=np.where(clusters < 0, None, clusters)), ax)
+    labels = clusters.astype(object)
+    labels[clusters < 0] = None
+    points = _draw(replace(cloud, labels=labels), ax)
     numbers = np.unique(clusters[clusters >= 0])
     if len(numbers) > len(PALETTE):
         return
