@@ -126,7 +126,7 @@ def gather(
 def cells_at(values: Any, rows: np.ndarray, columns: Sequence[int]) -> np.ndarray:
     """Of NumPy's or Dask's (n, D), at ascending rows."""
     if not isinstance(values, da.Array):
-        return values[np.ix_(rows, columns)]
+        return values[np.ix_(rows, np.array(columns))]
     return take_rows(values[:, list(columns)], np.isin(np.arange(len(values)), rows)).compute()
 
 

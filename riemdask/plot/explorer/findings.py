@@ -147,7 +147,9 @@ class Findings:
 
 def _classes(values: np.ndarray) -> pd.Categorical:
     """As text, in the order of the values, with 4, 4.0 and "4" as one class."""
-    codes, distinct = pd.factorize(np.where(lacks_label(values), None, values), sort=True)
+    known = ~lacks_label(values)
+    codes = np.full(len(values), -1)
+    codes[known], distinct = pd.factorize(values[known], sort=True)
     merged, names = pd.factorize(np.array([class_name(value) for value in distinct], object))
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], names)
 

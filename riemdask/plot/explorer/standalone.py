@@ -15,9 +15,9 @@ def page_of(exhibit: Exhibit, title: str, caption: str, report: str) -> str:
     """`report` is the address of the page to link back to."""
     layout = layout_of(exhibit)
     # Not in a notebook, where the wheel is for scrolling.
-    toolbar = layout.select_one({"name": "map"}).toolbar
-    toolbar.active_scroll = next(t for t in toolbar.tools if isinstance(t, WheelZoomTool))
-    item = _renumbered(json_item(layout, "map"), {})
+    plot: Any = layout.select_one({"name": "map"})
+    plot.toolbar.active_scroll = plot.select_one({"type": WheelZoomTool})
+    item = _renumbered(json_item(layout), {})
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     # A model must be defined before it is referred to, so the keys keep their order.
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

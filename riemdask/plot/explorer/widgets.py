@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from bokeh import events, models
+from bokeh.models.widgets import Button, Div, Select, TextInput
 from bokeh.plotting import figure
 
 from riemdask.plot._drawing import INK, MUTED
@@ -25,9 +26,9 @@ _HINT = "Point at a row to see it. Click it, or drag around several, to list and
 def layout_of(exhibit: Exhibit) -> models.Column:
     sheet = models.InlineStyleSheet(css=resource("looks.css"))
 
-    def text(name: str, html: str = "") -> models.Div:
+    def text(name: str, html: str = "") -> Div:
         style: dict[str, Any] = {"stylesheets": [sheet], "css_classes": [name], "margin": 0}
-        return models.Div(text=html, name=name, disable_math=True, **style)
+        return Div(text=html, name=name, disable_math=True, **style)
 
     columns = [exhibit.identifiers, *exhibit.variables]
     shadings = [column.shading for column in columns]
@@ -42,7 +43,9 @@ def layout_of(exhibit: Exhibit) -> models.Column:
         {"x": x, "y": y, "row": order, "shade": first.shades[order]}, name="dots"
     )
     rings = models.ColumnDataSource({"x": [], "y": []})
-    mapper = models.LinearColorMapper(first.palette, low=-0.5, high=len(first.palette) - 0.5)
+    mapper = models.LinearColorMapper(
+        palette=first.palette, low=-0.5, high=len(first.palette) - 0.5
+    )
     plot, hover = _plot(exhibit, dots, rings, mapper)
     plot.update(stylesheets=[sheet], css_classes=["map"])
 
@@ -53,11 +56,11 @@ def layout_of(exhibit: Exhibit) -> models.Column:
     if len(np.unique(exhibit.identifiers.values)) == len(order):
         del options[0]
     parts = {
-        "colour": models.Select(
+        "colour": Select(
             title="Colour by", options=options, value=str(chosen), name="colour", **control
         ),
-        "find": models.TextInput(title="Find a row", name="find", **control),
-        "download": models.Button(label="Download CSV", disabled=True, name="download", margin=0),
+        "find": TextInput(title="Find a row", name="find", **control),
+        "download": Button(label="Download CSV", disabled=True, name="download", margin=0),
         "found": text("found"),
         "legend": text("legend", first.legend),
         "status": text("status", _HINT),
@@ -107,7 +110,7 @@ def _plot(exhibit: Exhibit, dots: Any, rings: Any, mapper: Any) -> tuple[Any, mo
     # Too many points to draw in a moment thin out while the map moves.
     plot = figure(tools=[], toolbar_location="above", lod_threshold=5_000, lod_factor=4, name="map")
     plot.x_range, plot.y_range = (models.Range1d(*ends) for ends in exhibit.view.T.tolist())
-    colour = {"field": "shade", "transform": mapper}
+    colour: Any = {"field": "shade", "transform": mapper}
     alpha = float(np.clip(4.5 / count**0.2, 0.6, 0.85))
     marks = plot.scatter(
         "x",
@@ -132,11 +135,11 @@ def _plot(exhibit: Exhibit, dots: Any, rings: Any, mapper: Any) -> tuple[Any, mo
     plot.grid.grid_line_color = "#eef1f4"
     plot.outline_line_color = "#dde2e7"
     for axis, name in zip((plot.xaxis, plot.yaxis), exhibit.axes, strict=False):
-        axis.axis_label = models.PlainText(name[:60].replace("<", "＜"))
-    for axis in plot.axis:
-        axis.update(axis_line_color=None, minor_tick_line_color=None, major_tick_line_color=None)
-        axis.update(major_label_text_color=MUTED, axis_label_text_color=MUTED)
-        axis.axis_label_text_font_style = "normal"
+        axis.axis_label = models.PlainText(text=name[:60].replace("<", "＜"))
+    for each in plot.axis:
+        each.update(axis_line_color=None, minor_tick_line_color=None, major_tick_line_color=None)
+        each.update(major_label_text_color=MUTED, axis_label_text_color=MUTED)
+        each.axis_label_text_font_style = "normal"
     plot.yaxis.visible = plot.ygrid.visible = len(exhibit.axes) > 1
     return plot, hover
 
