@@ -19,7 +19,7 @@ from riemdask.pipeline.report.chapter import (
     picture,
 )
 from riemdask.pipeline.report.map_images import MapImages
-from riemdask.plot._drawing import INK, PALETTE, Cloud, halo
+from riemdask.plot._drawing import INK, MUTED, PALETTE, Cloud
 from riemdask.plot.map_frame import MapFrame
 from riemdask.storage.output.folder import Record
 from riemdask.wording import counted
@@ -42,7 +42,7 @@ def place_chapter(subject: Subject) -> Chapter | None:
         checks=[*_checks(subject, found)],
         pictures=[*_pictures(subject), *IMAGES.pictures(subject.results, frame_of)],
         tables=[*_tables(found)],
-        rank=12,
+        rank=13,
     )
 
 
@@ -86,7 +86,14 @@ def _answer(found: Record) -> Answer:
 def _checks(subject: Subject, found: Record) -> Iterator[Check]:
     if not (judged := found["neighbors"]):
         return
-    if judged["pca"]["kept"] > judged["map"]["kept"] + _CLEARLY_BETTER:
+    width = subject.part("input").get("n_prepared", np.inf)
+    if width <= found["n_components"]:
+        yield Check(
+            "note",
+            f"The prepared rows have only {counted(width, 'feature')}, so a plain plot of them "
+            "keeps every neighbour.",
+        )
+    elif judged["pca"]["kept"] > judged["map"]["kept"] + _CLEARLY_BETTER:
         yield Check(
             "caution",
             "Plain PCA keeps these rows' neighbours better than the map does. For its picture, "
@@ -168,5 +175,5 @@ def _draw_clusters(cloud: Cloud, ax: Axes) -> None:
     for number in numbers:
         own = points[clusters == number]
         x, y = own[np.linalg.norm(own - np.median(own, axis=0), axis=1).argmin()]
-        style = {"ha": "center", "va": "center", "weight": "bold", "path_effects": halo(3)}
-        ax.text(x, y, str(number), style, color=INK)
+        box = {"boxstyle": "round,pad=0.2", "fc": (1, 1, 1, 0.85), "ec": MUTED, "lw": 0.8}
+        ax.text(x, y, str(number), ha="center", va="center", size="small", color=INK, bbox=box)
