@@ -21,7 +21,7 @@ from riemdask.pipeline.report.page import title_of
 from riemdask.pipeline.rows import Rows
 from riemdask.pipeline.sections import RunConfig
 from riemdask.plot.explorer.exhibit import MOST_COLUMNS, OwnColumns, cells_at, gather
-from riemdask.plot.explorer.findings import Findings, Outcome
+from riemdask.plot.explorer.findings import Findings, Forecast
 from riemdask.plot.explorer.thumbnails import is_image
 from riemdask.plot.explorer.variables import Variable
 from riemdask.storage.lazy import at_hand
@@ -135,13 +135,13 @@ def _findings(results: xr.Dataset) -> Findings:
     if "label" in found or "predicted_class" in found:
         name = results.attrs.get("label_name", "label")
         classes = (found.get("label"), found.get("predicted_class"))
-        outcomes.append(Outcome(name, *classes, True, found.get("probability")))
+        outcomes.append(Forecast(name, *classes, True, found.get("probability")))
     if "target" in found or "prediction" in found:
         for at, name in enumerate(results["output"].values):
             given, predicted = (
                 found[key][:, at] if key in found else None for key in ("target", "prediction")
             )
-            outcomes.append(Outcome(str(name), given, predicted, False))
+            outcomes.append(Forecast(str(name), given, predicted, False))
     flags = {name: found[key] for key, name in _FLAGS.items() if key in found and found[key].any()}
     return Findings(outcomes, found.get("cluster"), flags)
 

@@ -22,7 +22,7 @@ _DECIMALS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Forecast:
     """A class or a number (n,), as it was given and as it was predicted. Either may be None."""
 
     name: str
@@ -78,7 +78,7 @@ class Findings:
         The user's own, for the "prediction", the "probability" or the "cluster".
     """
 
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[Forecast] = ()
     clusters: np.ndarray | None = None
     flags: dict[str, np.ndarray] = field(default_factory=dict)
     levels: Sequence[np.ndarray] = ()

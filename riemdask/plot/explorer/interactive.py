@@ -16,7 +16,7 @@ from riemdask.chunked.containers import as_pandas, is_anndata, unmasked
 from riemdask.errors import InputError
 from riemdask.plot._drawing import locate, name_of
 from riemdask.plot.explorer.exhibit import MOST_COLUMNS, OwnColumns, gather
-from riemdask.plot.explorer.findings import MOST_ROWS, Findings, Outcome
+from riemdask.plot.explorer.findings import MOST_ROWS, Findings, Forecast
 from riemdask.plot.explorer.thumbnails import is_image
 from riemdask.plot.explorer.variables import Variable, spelled
 
@@ -219,7 +219,7 @@ class _Given:
             return None
         return next(filter(looks_like_identifier, self._names), None)
 
-    def outcomes(self, labels: Any, predictions: Any, probabilities: Any) -> list[Outcome]:
+    def outcomes(self, labels: Any, predictions: Any, probabilities: Any) -> list[Forecast]:
         given = self.vector("labels", labels)
         predicted = self.vector("predictions", predictions)
         probability = self.vector("probabilities", probabilities)
@@ -230,7 +230,7 @@ class _Given:
         is_class = not (are_numbers and any(map(_is_quantity, both)))
         convert = _values if is_class else _floats
         name = name_of(given) or "label"
-        return [Outcome(name, convert(given), convert(predicted), is_class, _floats(probability))]
+        return [Forecast(name, convert(given), convert(predicted), is_class, _floats(probability))]
 
     def levels(self) -> Iterator[np.ndarray]:
         """The table's columns of few values, any of which may be classes."""
