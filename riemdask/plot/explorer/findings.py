@@ -22,7 +22,7 @@ _DECIMALS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Forecast:
     """A class or a number (n,), as it was given and as it was predicted. Either may be None."""
 
     name: str
@@ -78,7 +78,7 @@ class Findings:
         The user's own, for the "prediction", the "probability" or the "cluster".
     """
 
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[Forecast] = ()
     clusters: np.ndarray | None = None
     flags: dict[str, np.ndarray] = field(default_factory=dict)
     levels: Sequence[np.ndarray] = ()
@@ -147,7 +147,9 @@ class Findings:
 
 def _classes(values: np.ndarray) -> pd.Categorical:
     """As text, in the order of the values, with 4, 4.0 and "4" as one class."""
-    codes, distinct = pd.factorize(np.where(lacks_label(values), None, values), sort=True)
+    known = ~lacks_label(values)
+    codes = np.full(len(values), -1)
+    codes[known], distinct = pd.factorize(values[known], sort=True)
     merged, names = pd.factorize(np.array([class_name(value) for value in distinct], object))
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], names)
 
