@@ -198,7 +198,8 @@ def _draw_grid(grid: xr.DataArray, ax: Axes) -> None:
         ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size="small", color=ink)
     down, across = ([class_name(name) for name in grid[dim].values] for dim in grid.dims[1:])
     is_crowded = len(across) * max(map(len, across)) > 32
-    slant = {"rotation": 40, "ha": "left", "rotation_mode": "anchor"} if is_crowded else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "left", "rotation_mode": "anchor"}
+    slant = slant if is_crowded else {}
     ax.xaxis.tick_top()
     ax.set_xticks(np.arange(len(across)) + 0.5, [literal(name, 18) for name in across], **slant)
     ax.set_yticks(np.arange(len(down)) + 0.5, [literal(name, 24) for name in down])
