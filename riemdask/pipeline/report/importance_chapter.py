@@ -30,6 +30,7 @@ _MOST_RANKED = 20
 # The grid of classes and columns is turned so that its longer side runs down the page.
 _MOST_ACROSS = 8
 _MOST_DOWN = 30
+_ROOMY = 5
 _WIDTH = 5.4
 _LINE = 0.27
 _LOSS = {"label": "rise in log loss", "target": "fall in R²"}
@@ -192,17 +193,20 @@ def _draw_grid(grid: xr.DataArray, ax: Axes) -> None:
     shades = np.ma.masked_where(~clear, means)
     ax.pcolormesh(shades, cmap="Blues", vmin=-0.15 * top, vmax=1.15 * top, edgecolors="white")
     decimals = 2 if top >= 0.5 else 3
+    is_tight = means.shape[1] > _ROOMY
+    size = "x-small" if is_tight else "small"
     for (row, column), mean in np.ndenumerate(means):
         ink = ("white" if mean > 0.6 * top else INK) if clear[row, column] else MUTED
         text = f"{mean:z.{decimals}f}" if abs(mean) < 10 else number(mean, 2)
-        ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size="small", color=ink)
+        ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=size, color=ink)
     down, across = ([class_name(name) for name in grid[dim].values] for dim in grid.dims[1:])
     is_crowded = len(across) * max(map(len, across)) > 32
     slant: dict[str, Any] = {"rotation": 40, "ha": "left", "rotation_mode": "anchor"}
     slant = slant if is_crowded else {}
     ax.xaxis.tick_top()
     ax.set_xticks(np.arange(len(across)) + 0.5, [literal(name, 18) for name in across], **slant)
-    ax.set_yticks(np.arange(len(down)) + 0.5, [literal(name, 24) for name in down])
+    longest = 16 if is_tight else 24
+    ax.set_yticks(np.arange(len(down)) + 0.5, [literal(name, longest) for name in down])
     ax.invert_yaxis()
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
