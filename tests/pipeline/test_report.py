@@ -56,8 +56,9 @@ class Page(HTMLParser):
     def figures(self):
         """The words in each figure."""
         prefix = "data:image/svg+xml;base64,"
-        assert all(link.startswith(prefix) for link in self.links)
-        images = (ElementTree.fromstring(base64.b64decode(x[len(prefix) :])) for x in self.links)
+        sources = [link for link in self.links if link != "explore.html"]
+        assert all(link.startswith(prefix) for link in sources)
+        images = (ElementTree.fromstring(base64.b64decode(x[len(prefix) :])) for x in sources)
         return [[node.text for node in image.iterfind(".//{*}text")] for image in images]
 
 
