@@ -132,7 +132,8 @@ class PgaAnalysis(Analysis):
             checks=[*_checks(subject, shares)],
             pictures=_pictures(subject, shares),
             tables=[*_shares(subject, shares), *_movers(subject)],
-            rank=30,
+            # A field's patterns come before its clusters.
+            rank=24 if "present" in subject.results.coords else 30,
             is_aside=not subject.part("pga").get("is_answer", True),
         )
 
