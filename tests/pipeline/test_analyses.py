@@ -28,7 +28,7 @@ class Place(Analysis):
     Settings = Section
     store = "space.zarr"
     Estimator = rd.TangentSpace
-    tables = {"places": ["place"]}
+    tables = {"spots": ["spot"]}
 
     def fit(self, estimator, train, learner):
         return estimator.set_params(metric=learner.metric_).fit(train.features["X"])
@@ -36,7 +36,7 @@ class Place(Analysis):
     def results(self, data, found):
         space = data.model.estimators[self.store]
         place = data.per_row(lambda part: space.transform(part.features["X"]).data[:, 0])
-        return xr.Dataset({"place": place})
+        return xr.Dataset({"spot": place})
 
     @staticmethod
     def report(subject):
@@ -88,8 +88,8 @@ def test_an_analysis_s_estimator_is_saved_and_applied_to_new_files(project, add)
     text = '[input]\npath = "new.csv"\n[model]\npath = "out"\n[output]\nexport = "csv"'
     summary = run(parse_config(text, project.folder)).summary
     expected = rd.load(project.output / "latest/space.zarr").transform(new[["a", "b", "c", "d"]])
-    exported = pd.read_csv(project.folder / "riemdask-results" / summary["files"]["places.csv"])
-    np.testing.assert_allclose(exported["place"], np.asarray(expected)[:, 0], atol=1e-9)
+    exported = pd.read_csv(project.folder / "riemdask-results" / summary["files"]["spots.csv"])
+    np.testing.assert_allclose(exported["spot"], np.asarray(expected)[:, 0], atol=1e-9)
     shares = project.results()[["explained_variance_ratio"]]
     page = render_report(shares, summary)
     assert page.index("place for each row") < page.index("of the variance in")

@@ -82,7 +82,8 @@ def test_every_analysis_works_under_the_manuals_learner(project, add):
     add(*manuals_example("Adding a learner"))
     sections = "[test]\nfraction = 0.3\n[classification]\n[neighbors]\n[clusters]\nn_clusters = 3\n"
     summary = project.run(POOLED + GROUPS + sections + "[correlate]").summary
-    assert all(summary[kind.summary_key()] for kind in all_analyses())
+    # [map] alone needs a metric of its own.
+    assert [kind.name for kind in all_analyses() if not summary[kind.summary_key()]] == ["map"]
     assert summary["classification"]["test"]["error"] < 0.15
     assert summary["groups"]["rows"] == "held out"
 

@@ -83,7 +83,7 @@ class PgaAnalysis(Analysis):
             # Under a background the Logs bunch up along the cheap ways, and show nothing else.
             "is_shown": getattr(pga.metric_, "background", None) is None
             and not _serves_a_map(data.model),
-            "is_answer": len(data.model.estimators) == 1,
+            "is_answer": not any(hasattr(e, "predict") for e in data.model.estimators.values()),
         }
 
     @staticmethod
