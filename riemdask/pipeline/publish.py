@@ -11,6 +11,7 @@ import xarray as xr
 
 from riemdask.errors import Status
 from riemdask.pipeline.analyses import Analysis, all_analyses
+from riemdask.pipeline.map_page import MapPage, write_map_page
 from riemdask.pipeline.noise import effective_count
 from riemdask.pipeline.prepared import Mapped, Prepared
 from riemdask.pipeline.report.chapter import Subject
@@ -26,6 +27,7 @@ from riemdask.storage.output import runs
 from riemdask.storage.output.folder import Record
 from riemdask.storage.output.lock import now
 from riemdask.storage.stores import open_store, write_store
+from riemdask.wording import counted
 
 
 def write_run(
@@ -33,6 +35,7 @@ def write_run(
     data: Prepared,
     findings: dict[Analysis, Any],
     choice: ModelChoice,
+    map_page: MapPage | None,
     started: float,
 ) -> Record:
     """Fill the run's folder with all but its summary, which is returned."""
@@ -75,6 +78,8 @@ def write_run(
         }
 
     with stages.step("report"):
+        subject = Subject(results, summary())
+        analysed["explore"] = map_page and write_map_page(map_page, subject, data)
         page = render_report(results, summary(), data.model.estimators)
         place(runs.REPORT).write(page.encode(errors="replace"))
     return summary()
@@ -107,14 +112,11 @@ def headlines(summary: dict[str, Any]) -> list[str]:
     lines = [f"{source['n_samples']:,} rows of {source['n_features']:,} features{held_out}."]
     lines += source["notes"]
     lines += far_row_remarks(source)
-    if mean := summary["mean"]:
-        lines.append(f"Mean: residual {mean['residual']:.1e} at iteration {mean['iterations']}.")
-    flagged = geodesics["count"] - geodesics["converged"]
-    others = f"{flagged:,} flagged, and" if flagged else "all"
-    lines.append(
-        f"Geodesics: {others} {geodesics['converged']:,} converged; "
-        f"worst estimated error {geodesics['worst_error']:.1e}."
-    )
+    if flagged := geodesics["count"] - geodesics["converged"]:
+        lines.append(
+            f"{counted(flagged, 'row was', 'rows were')} flagged, and got no answer: see “status” "
+            "in the results."
+        )
     for kind in all_analyses():
         if found := summary.get(kind.summary_key()):
             lines += kind.headlines(found)

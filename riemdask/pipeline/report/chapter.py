@@ -25,6 +25,8 @@ Level = Literal["failed", "caution", "passed", "note"]
 FEW_ROWS = 30
 RARE_TRAIT = "They may share a rare word or a gap. To see the rest better, leave that column out."
 _NEARLY_ALL = 0.9
+_MOST_NARROW_COLUMNS = 4
+_MOST_NARROW_LETTERS = 48
 _STYLE = {
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     "svg.fonttype": "none",
@@ -133,12 +135,21 @@ class Table:
     rows: list[list[str]]
     n_words: int = 1
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs the page's whole width."""
+        columns = zip(*self.rows, strict=False)
+        letters = sum(max(map(len, column)) for column in columns)
+        return len(self.header) > _MOST_NARROW_COLUMNS or letters > _MOST_NARROW_LETTERS
+
 
 @dataclass(frozen=True)
 class Chapter:
-    """`answers` and `checks` go to the top of the page, and the rest under the `heading`.
+    """`answers`, cautions and failures go to the top of the page; the rest under the `heading`.
 
-    The lowest `rank` leads the page: what was asked for most pointedly comes first.
+    The lowest `rank` leads the page, with its first picture: what was asked for most pointedly
+    comes first. A chapter that `is_aside` bears on no answer of the run, so its own answers stay
+    under its heading, and its checks are only notes.
     """
 
     heading: str
@@ -147,6 +158,7 @@ class Chapter:
     pictures: Sequence[Picture] = ()
     tables: Sequence[Table] = ()
     rank: int = 50
+    is_aside: bool = False
 
 
 def picture(
