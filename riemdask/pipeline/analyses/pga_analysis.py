@@ -83,7 +83,7 @@ class PgaAnalysis(Analysis):
             # Under a background the Logs bunch up along the cheap ways, and show nothing else.
             "is_shown": getattr(pga.metric_, "background", None) is None
             and not _serves_a_map(data.model),
-            "is_answer": len(data.model.estimators) == 1,
+            "is_answer": not any(hasattr(e, "predict") for e in data.model.estimators.values()),
         }
 
     @staticmethod
@@ -132,7 +132,8 @@ class PgaAnalysis(Analysis):
             checks=[*_checks(subject, shares)],
             pictures=_pictures(subject, shares),
             tables=[*_shares(subject, shares), *_movers(subject)],
-            rank=30,
+            # A field's patterns come before its clusters.
+            rank=24 if "present" in subject.results.coords else 30,
             is_aside=not subject.part("pga").get("is_answer", True),
         )
 
@@ -329,7 +330,7 @@ def _movers(subject: Subject) -> list[Table]:
         )
         if not is_numeric[movers].all():
             caption += " A word is the one that lies nearest to the walk."
-        if outside[component][np.ix_(shown, movers)].any():
+        if outside[component, shown][:, movers].any():
             caption += " † The walk is cut here, at the end of the data's range."
         header = [f"component {component}", f"−{reach:g} SD", origin, f"+{reach:g} SD"]
         tables.append(Table(caption, header, rows))
