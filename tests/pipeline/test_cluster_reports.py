@@ -36,7 +36,7 @@ def test_moons_are_found_and_new_rows_get_the_same_clusters(project, predict, me
     assert predict(project, project.table).table["cluster"].equals(exported)
     text = Page(results, summary).text
     assert "Clear gaps part the rows into 2 groups" in text
-    assert ("The prepared rows" in text) == (not metric)
+    assert ("rows are ringed" in text) == (not metric)
     assert not project.run(*settings).is_new
 
     # The last release's results hold only the centers.
