@@ -22,15 +22,6 @@ def fit_map(
     return projection, fitted["prototypes"] + center @ projection
 
 
-def shortest_lift(offsets: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    """The right inverse of `projection` that is shortest in the covariance of `offsets`."""
-    scatter = offsets.T @ offsets
-    ridge = 1e-3 * np.trace(scatter) / len(scatter) or 1.0
-    scatter += ridge * np.eye(len(scatter))
-    spread = projection.T @ scatter
-    return np.linalg.pinv(spread @ projection, rcond=1e-10, hermitian=True) @ spread
-
-
 def typical_coordinates(
     log_map: LogMap,
     posterior: Callable[..., np.ndarray],

@@ -21,10 +21,15 @@ from riemdask.learning.labels import (
     sample_labelled,
     with_class_weight,
 )
-from riemdask.learning.tangent.heads import ClassHead, class_means, class_probabilities
+from riemdask.learning.tangent.heads import (
+    ClassHead,
+    class_means,
+    class_probabilities,
+    shortest_lift,
+)
 from riemdask.learning.tangent.learner import MOST_COMPONENTS
 from riemdask.statistics.at_a_point import Tangents
-from riemdask.statistics.class_heads import fit_map, shortest_lift, typical_coordinates
+from riemdask.statistics.class_heads import fit_map, typical_coordinates
 from riemdask.statistics.fit_inputs import Weights, class_codes
 from riemdask.statistics.passes import Logs, gathered
 from riemdask.statistics.places import PlacingEstimator

@@ -189,6 +189,15 @@ class NumberHead:
         return Verdict(losses, float(np.sqrt(losses.mean())))
 
 
+def shortest_lift(offsets: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """The right inverse of `projection` that is shortest in the covariance of `offsets`."""
+    scatter = offsets.T @ offsets
+    ridge = 1e-3 * np.trace(scatter) / len(scatter) or 1.0
+    scatter += ridge * np.eye(len(scatter))
+    spread = projection.T @ scatter
+    return np.linalg.pinv(spread @ projection, rcond=1e-10, hermitian=True) @ spread
+
+
 def class_means(x: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
     """(K, D); zeros for a class without rows."""
     sums = np.zeros((n_classes, x.shape[1]))

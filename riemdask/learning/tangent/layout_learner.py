@@ -1,22 +1,29 @@
 """The learner behind `TangentMap`: a blended metric whose Logs follow a neighbour layout."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.manifold import trustworthiness
 from sklearn.utils import check_random_state
 
 from riemdask.arguments import require_choice, require_count
 from riemdask.chunked.estimator import progress_bar
 from riemdask.chunked.hashing import NO_KEYS
+from riemdask.geometry import BlendedMetric
 from riemdask.geometry.edges import Edges
+from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.learning.axes import column_deviations
 from riemdask.learning.blending import IN_PYTHON, Words, one_thread
 from riemdask.learning.density import _has_unlike_units
 from riemdask.learning.layout import MOST_DIMENSIONS
 from riemdask.learning.metric_learner import MetricLearner
-from riemdask.learning.tangent.layout_training import LayoutTraining
+from riemdask.learning.tangent.atlas import Atlas
+from riemdask.learning.tangent.heads import shortest_lift
+from riemdask.learning.tangent.layout_training import LayoutTraining, flat_map
 from riemdask.learning.tangent.learner import require_counts_or_auto, require_training_size
+from riemdask.learning.tangent.training import Trained
 from riemdask.learning.weighted import Counted, resampled
 
 _MOST_ROWS = 20_000
@@ -28,6 +35,35 @@ _ROWS_PER_CENTER = 12
 _STEPS_PER_ROW = 2.5
 _FEWEST_STEPS = 400
 _MOST_STEPS = 4000
+_JUDGES = 2000
+_JUDGING_TOL = 1e-2
+_NEIGHBOURS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class _Map:
+    """In the data's units, with the exact `logs` of some rows."""
+
+    metric: BlendedMetric
+    projection: np.ndarray
+    n_steps: int
+    logs: np.ndarray
+
+    @classmethod
+    def of(
+        cls, trained: Trained, origin: np.ndarray, scale: np.ndarray, points: np.ndarray
+    ) -> Self:
+        metric, projection = trained.in_units(origin, scale)
+        logs = solve_rows(metric, points, origin, SolveOptions(tol=_JUDGING_TOL)).log
+        # An unsolved row counts against the map, as if it lay at the base point.
+        return cls(metric, projection, trained.n_steps, np.nan_to_num(logs))
+
+    def neighbors_kept(self, rows: np.ndarray) -> float:
+        """Their trustworthiness. Copies are neighbours on any map, and count once."""
+        distinct, first = np.unique(rows, axis=0, return_index=True)
+        if not (count := min(_NEIGHBOURS, len(distinct) // 4)):
+            return 1.0
+        return trustworthiness(distinct, self.logs[first] @ self.projection, n_neighbors=count)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,24 +101,38 @@ class LayoutLearner(MetricLearner):
         scale = self._scale(points, varying)
         # After rounding to single precision, data in other units give the same bits and descent.
         rows = np.where(varying, (points - origin) / scale, 0).astype(np.float32).astype(float)
+        # The last rows are those that the layout has not seen, if there are any.
+        judges = slice(-_JUDGES, None)
+        with one_thread():
+            candidates = flat_map(rows, self.n_components), self._taught(rows, random)
+            maps = [_Map.of(each, origin, scale, points[judges]) for each in candidates if each]
+            best = max(maps, key=partial(_Map.neighbors_kept, rows=rows[judges]))
+            self._chart(best, points[judges], scale)
+        self.projection_ = best.projection
+        self.n_iter_ = best.n_steps
+        self.base_point_ = origin
+        self.metric_ = best.metric._having_seen(NO_KEYS, count)._twin(_edges=edges)
+        return self
+
+    def _taught(self, rows: np.ndarray, random: np.random.Generator) -> Trained | None:
         steps = self.max_iter
         if isinstance(steps, str):
-            steps = int(np.clip(_STEPS_PER_ROW * count, _FEWEST_STEPS, _MOST_STEPS))
-        centers = _center_count(self.n_centers, count, samples.n_features)
-        with (
-            one_thread(),
-            progress_bar("Learning the map", "step", self.progress, total=steps) as bar,
-        ):
+            steps = int(np.clip(_STEPS_PER_ROW * len(rows), _FEWEST_STEPS, _MOST_STEPS))
+        centers = _center_count(self.n_centers, *rows.shape)
+        with progress_bar("Learning the map", "step", self.progress, total=steps) as bar:
 
             def show(record: dict[str, float]) -> None:
                 bar.update(record["step"] - bar.n)
 
-            trained = LayoutTraining(self.n_components, centers, steps, random, show).draw(rows)
-            metric, self.projection_ = trained.in_units(origin, scale)
-        self.n_iter_ = trained.n_steps
-        self.base_point_ = origin
-        self.metric_ = metric._having_seen(NO_KEYS, count)._twin(_edges=edges)
-        return self
+            return LayoutTraining(self.n_components, centers, steps, random, show).follow(rows)
+
+    def _chart(self, drawn: _Map, points: np.ndarray, scale: np.ndarray) -> None:
+        """What the way back from a place needs."""
+        places = drawn.logs @ drawn.projection
+        atlas = Atlas.of(places, points)
+        self.anchors_, self.anchor_rows_, self.anchor_slopes_ = atlas
+        offsets = (drawn.logs - atlas.usual(places, drawn.logs)) / scale
+        self.lift_ = shortest_lift(offsets, scale[:, None] * drawn.projection) * scale
 
     def _scale(self, points: np.ndarray, varying: np.ndarray) -> np.ndarray:
         """Each column's unit. In these units, the mean variance is 1."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 from sklearn.cluster import KMeans
-from sklearn.manifold import trustworthiness
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
@@ -19,7 +18,6 @@ from riemdask.learning.tangent.training import (
     Trained,
     best_when_exact,
     endless_batches,
-    exact_momenta,
     first_centers,
 )
 from riemdask.learning.teaching.by_neighbors import places_among
@@ -31,10 +29,10 @@ _JUDGES = 500
 _ROWS_PER_STEP = BATCH // 2
 _MOST_ROWS = 128_000
 _ROWS_TO_START = 4000
-_ROWS_TO_COMPARE = 1000
-_NEIGHBOURS = 10
-# Noise in every direction, as a share of the distance to a near row.
+_ROUNDING = 1e-6
+# Noise in every direction, as a share of the distance to so near a row.
 _BLUR = 0.3
+_NEAR = 5
 _RATE = 0.02
 _FIRST_GATE = 6.0
 _CELLS = 100
@@ -96,24 +94,13 @@ class LayoutTraining:
     random: np.random.Generator
     on_check: Callable[[dict[str, float]], None]
 
-    def draw(self, rows: np.ndarray) -> Trained:
-        """The taught map, unless the principal components keep neighbours together as well."""
+    def follow(self, rows: np.ndarray) -> Trained | None:
+        """None if the rows are too few, or fit on the map as they are."""
         distinct = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
-        flat = flat_blend(np.zeros((1, rows.shape[1])))
-        plane = principal_axes(rows, self.n_components)
-        plain = Trained(flat | {"projection": np.linalg.solve(RoughMetric(flat).tensors[0], plane)})
-        spanned = np.linalg.matrix_rank(distinct - distinct[0], rtol=1e-6)
+        spanned = np.linalg.matrix_rank(distinct - distinct[0], rtol=_ROUNDING)
         if spanned <= self.n_components or len(distinct) < FEWEST_ROWS:
-            return plain
-        taught = self._follow(rows, distinct[:MOST_ROWS])
-        # The last rows are those that the layout has not seen, if there are any.
-        seen = distinct[-_ROWS_TO_COMPARE:]
-        reduced = seen if taught.axes is None else seen @ taught.axes
-        places = exact_momenta(taught.parameters, reduced) @ taught.parameters["projection"]
-        is_better = neighbors_kept(seen, places) > neighbors_kept(seen, seen @ plane)
-        return taught if is_better else plain
-
-    def _follow(self, rows: np.ndarray, sample: np.ndarray) -> Trained:
+            return None
+        sample = distinct[:MOST_ROWS]
         layout = neighbor_layout(sample, self.n_components, self._seed())
         axes = None
         if rows.shape[1] > MOST_DIRECTIONS:
@@ -144,7 +131,7 @@ class LayoutTraining:
         """Like new rows: on real ones alone, the map would learn their places by heart."""
         count = _JUDGES + int(np.clip(_ROWS_PER_STEP * self.n_steps, _JUDGES, _MOST_ROWS))
         made_up = make_up_rows(rows, np.ones(len(rows)), count, self.random)
-        search = NearestNeighbors(n_neighbors=_NEIGHBOURS // 2).fit(sample)
+        search = NearestNeighbors(n_neighbors=_NEAR).fit(sample)
         gap = np.median(search.kneighbors()[0][:, -1])
         varying = np.ptp(rows, axis=0) > 0
         blur = np.where(varying, _BLUR * gap / np.sqrt(varying.sum()), 0.0)
@@ -154,6 +141,9 @@ class LayoutTraining:
         return int(self.random.integers(2**31))
 
 
-def neighbors_kept(rows: np.ndarray, places: np.ndarray) -> float:
-    """Venna and Kaski's trustworthiness."""
-    return trustworthiness(rows, places, n_neighbors=min(_NEIGHBOURS, len(rows) // 4))
+def flat_map(rows: np.ndarray, n_components: int) -> Trained:
+    """The principal components, under a constant metric."""
+    flat = flat_blend(np.zeros((1, rows.shape[1])))
+    plane = principal_axes(rows, n_components)
+    plane /= (rows @ plane).std() or 1.0
+    return Trained(flat | {"projection": np.linalg.solve(RoughMetric(flat).tensors[0], plane)})

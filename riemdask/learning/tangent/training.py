@@ -128,7 +128,7 @@ class Training:
         if self.prior is None:
             return 1.0
         head = ClassHead(self.prior, self.n_components)
-        return head.calibrate(parameters, exact_momenta(parameters, x), y)
+        return head.calibrate(parameters, _exact_momenta(parameters, x), y)
 
     def _made_up_rows(self, examples: Examples) -> np.ndarray:
         pool = np.vstack([examples.x, examples.unlabelled])
@@ -195,14 +195,14 @@ def best_when_exact(
     for rough_loss, parameters in stages:
         if rough_loss >= least:
             continue
-        loss = head.judge(parameters, exact_momenta(parameters, x), y).losses.mean()
+        loss = head.judge(parameters, _exact_momenta(parameters, x), y).losses.mean()
         if loss < least:
             least = loss
             best = parameters
     return least, best
 
 
-def exact_momenta(parameters: Parameters, x: np.ndarray) -> np.ndarray:
+def _exact_momenta(parameters: Parameters, x: np.ndarray) -> np.ndarray:
     """As predictions will find them. An unsolved row counts as the base point."""
     origin = np.zeros(x.shape[1])
     metric = RoughMetric(parameters).in_units(origin, np.ones_like(origin), full=True)
