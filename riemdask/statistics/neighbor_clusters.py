@@ -110,6 +110,13 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
     n_features_in_ : int
         D, the number of features. If they have names, `feature_names_in_` holds those.
 
+    References
+    ----------
+    - ISO-SPLIT, by J. Magland and A. Barnett, https://github.com/flatironinstitute/isosplit5. It
+      too tests pairs of clusters for a valley along one direction, by another statistic.
+    - PhenoGraph, https://rdrr.io/cran/iCellR/man/Rphenograph.html. It too weighs links by shared
+      neighbours, and then finds communities by Louvain's method.
+
     Examples
     --------
     >>> import riemdask as rd
