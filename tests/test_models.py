@@ -40,6 +40,7 @@ MODELS = {
         rd.TangentLearner(n_centers=3, max_iter=20, teacher=None)
     ),
     "TangentLearner": rd.TangentLearner(n_centers=3, max_iter=20),
+    "TangentMap": rd.TangentMap(1, max_iter=20),
     "TangentRegressor": rd.TangentRegressor(rd.LocalLMNN(n_bins=2, form="full"), alpha=0.1),
     "TangentSpace": rd.TangentSpace(base_point=[0, 1, 2]),
     "Whitener": rd.Whitener(2),
@@ -174,6 +175,16 @@ def test_format_3_answers_a_table_the_same(tmp_path):
     model = rd.load(tmp_path / "pipeline.zarr")
     assert_allclose(model.predict_proba(table), np.load(tmp_path / "answers.npy"), atol=2e-5)
     assert np.flatnonzero(model[1].unusual(model[0].transform(table))).tolist() == [len(table) - 1]
+
+
+def test_a_stored_map_and_stored_clusters_answer_as_they_did(tmp_path):
+    extract("unlabelled-format-3.tar.gz", tmp_path)
+    answered = np.load(tmp_path / "answers.npz")
+    model = rd.load(tmp_path / "map.zarr")
+    assert_allclose(model.transform(answered["rows"]), answered["places"], atol=2e-5)
+    assert_allclose(model.inverse_transform(answered["places"]), answered["typical"], atol=1e-2)
+    clusters = rd.load(tmp_path / "clusters.zarr")
+    assert_array_equal(clusters.predict(answered["rows"]), answered["clusters"])
 
 
 def test_a_newer_format_is_refused(tmp_path):

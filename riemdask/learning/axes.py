@@ -16,6 +16,8 @@ _RANK_CUTOFF = 1e-12
 _TIE = 1e-6
 # Variances this close, relative to each other, are equal but for rounding.
 _EQUAL = 1e-10
+# Columns whose spreads differ by more than this factor are taken to have different units.
+_UNLIKE_UNITS = 10
 # For `are_components`: the widths, the order's rank correlation, and a mean squared correlation.
 _FEWEST_COMPONENTS = 8
 _MOST_COMPONENTS = 500
@@ -110,6 +112,22 @@ def column_deviations(variance: np.ndarray, mean: np.ndarray) -> np.ndarray:
         )
     deviation = np.sqrt(variance)
     return np.where(deviation > 8 * np.finfo(float).eps * np.abs(mean), deviation, 0.0)
+
+
+def has_unlike_units(rows: np.ndarray) -> bool:
+    """Whether the columns must be standardised before neighbours are sought in them.
+
+    Pixels differ in their deviations, but share a range. Principal components share a unit.
+    """
+    spreads = (rows - rows[0]).std(axis=0), np.ptp(rows, axis=0)
+    return all(map(are_unlike, spreads)) and not are_components(rows)
+
+
+def are_unlike(spreads: np.ndarray) -> bool:
+    """Whether the widest column is far wider than a quarter of those that vary."""
+    varying = spreads[spreads > 0]
+    low = np.quantile(varying, 0.25, method="lower") if len(varying) else np.inf
+    return bool(spreads.max() > _UNLIKE_UNITS * low)
 
 
 def are_components(rows: np.ndarray) -> bool:

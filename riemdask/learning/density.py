@@ -12,7 +12,7 @@ from riemdask.chunked.hashing import NO_KEYS
 from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
 from riemdask.geometry.tensors import DEFAULT_RANK
-from riemdask.learning.axes import column_scale
+from riemdask.learning.axes import are_unlike, column_scale
 from riemdask.learning.blending import (
     in_data_units,
     in_form,
@@ -34,8 +34,6 @@ _INSIDE = 0.99
 # A row is a stray if its neighbours are this much farther from it than theirs are from them.
 _STRAY = 1.5
 _NEIGHBORS = 10
-# Columns whose deviations differ by more than this factor are taken to have different units.
-_UNLIKE_UNITS = 10
 _MOST_VOID_COST = 1000
 
 
@@ -168,7 +166,8 @@ class LocalDensity(MetricLearner):
         points, weights = counted.draw(self.n_samples_used_, seed)
         with one_thread():
             auto = isinstance(self.standardize, str)
-            self.standardize_ = _has_unlike_units(points) if auto else bool(self.standardize)
+            deviations = (points - points[0]).std(axis=0)
+            self.standardize_ = are_unlike(deviations) if auto else bool(self.standardize)
             scale = np.where(self.standardize_, column_scale(points), 1.0)
             inside = ~_strays((points - points[0]) / scale)
             weights = None if weights is None else weights[inside]
@@ -223,13 +222,6 @@ def clustering_of(learner: LocalDensity, n_samples: int, n_features: int) -> Loc
         rows_per_center = _ROWS_PER_DIMENSION * (n_features + 1)
         count = int(np.clip(rows // rows_per_center, 1, _MOST_AUTO_CENTERS))
     return LocalCovariance(count, form=learner.form, max_samples=learner.max_samples)
-
-
-def _has_unlike_units(points: np.ndarray) -> bool:
-    deviations = (points - points[0]).std(axis=0)
-    varying = deviations[deviations > 0]
-    low = np.quantile(varying, 0.25, method="lower") if len(varying) else np.inf
-    return bool(deviations.max() > _UNLIKE_UNITS * low)
 
 
 def _strays(points: np.ndarray) -> np.ndarray:

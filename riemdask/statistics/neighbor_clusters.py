@@ -15,9 +15,8 @@ from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError, RiemdaskWarning
-from riemdask.learning.axes import column_scale
+from riemdask.learning.axes import column_scale, has_unlike_units
 from riemdask.learning.blending import one_thread
-from riemdask.learning.density import _has_unlike_units
 from riemdask.learning.layout import MOST_ROWS
 from riemdask.statistics.grids import untied
 from riemdask.statistics.karcher import spread_rows
@@ -206,7 +205,7 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
     def _frame(self, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         origin = np.median(rows, axis=0)
         is_auto = isinstance(self.standardize, str)
-        standardize = _has_unlike_units(rows) if is_auto else self.standardize
+        standardize = has_unlike_units(rows) if is_auto else self.standardize
         scale = column_scale(rows) if standardize else np.ones(len(origin))
         if len(origin) <= _MOST_FEATURES:
             return origin, np.diag(1 / scale)

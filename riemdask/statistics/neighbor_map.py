@@ -74,7 +74,7 @@ class TangentMap(PlacingEstimator):
         For `inverse_transform`: some places, the mean row around each and its slopes, and how
         normal coordinates usually change with the place.
     n_iter_ : int
-        The number of steps; 0 for a flat map.
+        The number of steps; 0 if the rows fit on the map as they are.
     n_samples_used_ : int
         The number of rows from which the map was learned.
     n_features_in_ : int

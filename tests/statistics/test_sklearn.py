@@ -16,6 +16,7 @@ from sklearn.utils import estimator_checks
 import riemdask as rd
 
 CLASSIFIER = rd.TangentClassifier(rd.TangentLearner(n_centers=3, max_iter=20, teacher=None))
+MAP = rd.TangentMap(n_centers=3, max_iter=20)
 NOT_LIKE_REPEATS = {
     f"check_sample_weight_equivalence_on_{kind}_data": "the rows are drawn at random, by weight"
     for kind in ("dense", "sparse")
@@ -38,14 +39,17 @@ def test_scikit_learn_checks(estimator, check):
         rd.GeometricMedian(),
         rd.NeighborClusters(2),
         CLASSIFIER,
+        MAP,
     ],
-    expected_failed_checks=lambda estimator: NOT_LIKE_REPEATS if estimator is CLASSIFIER else {},
+    expected_failed_checks=lambda estimator: (
+        NOT_LIKE_REPEATS if estimator in (CLASSIFIER, MAP) else {}
+    ),
 )
 def test_scikit_learn_checks_of_the_other_estimators(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", [rd.TangentSpace(), rd.PGA(), CLASSIFIER], ids=repr)
+@pytest.mark.parametrize("estimator", [rd.TangentSpace(), rd.PGA(), CLASSIFIER, MAP], ids=repr)
 def test_scikit_learn_checks_of_names(estimator):
     for check in (
         estimator_checks.check_dataframe_column_names_consistency,

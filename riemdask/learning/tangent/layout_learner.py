@@ -14,9 +14,8 @@ from riemdask.chunked.hashing import NO_KEYS
 from riemdask.geometry import BlendedMetric
 from riemdask.geometry.edges import Edges
 from riemdask.geometry.solver import SolveOptions, solve_rows
-from riemdask.learning.axes import column_deviations
+from riemdask.learning.axes import column_deviations, has_unlike_units
 from riemdask.learning.blending import IN_PYTHON, Words, one_thread
-from riemdask.learning.density import _has_unlike_units
 from riemdask.learning.layout import MOST_DIMENSIONS
 from riemdask.learning.metric_learner import MetricLearner
 from riemdask.learning.tangent.atlas import Atlas
@@ -46,7 +45,6 @@ class _Map:
 
     metric: BlendedMetric
     projection: np.ndarray
-    n_steps: int
     logs: np.ndarray
 
     @classmethod
@@ -56,7 +54,7 @@ class _Map:
         metric, projection = trained.in_units(origin, scale)
         logs = solve_rows(metric, points, origin, SolveOptions(tol=_JUDGING_TOL)).log
         # An unsolved row counts against the map, as if it lay at the base point.
-        return cls(metric, projection, trained.n_steps, np.nan_to_num(logs))
+        return cls(metric, projection, np.nan_to_num(logs))
 
     def neighbors_kept(self, rows: np.ndarray) -> float:
         """Their trustworthiness. Copies are neighbours on any map, and count once."""
@@ -104,12 +102,13 @@ class LayoutLearner(MetricLearner):
         # The last rows are those that the layout has not seen, if there are any.
         judges = slice(-_JUDGES, None)
         with one_thread():
-            candidates = flat_map(rows, self.n_components), self._taught(rows, random)
+            taught = self._taught(rows, random)
+            candidates = flat_map(rows, self.n_components), taught
             maps = [_Map.of(each, origin, scale, points[judges]) for each in candidates if each]
             best = max(maps, key=partial(_Map.neighbors_kept, rows=rows[judges]))
             self._chart(best, points[judges], scale)
         self.projection_ = best.projection
-        self.n_iter_ = best.n_steps
+        self.n_iter_ = taught.n_steps if taught else 0
         self.base_point_ = origin
         self.metric_ = best.metric._having_seen(NO_KEYS, count)._twin(_edges=edges)
         return self
@@ -137,7 +136,7 @@ class LayoutLearner(MetricLearner):
     def _scale(self, points: np.ndarray, varying: np.ndarray) -> np.ndarray:
         """Each column's unit. In these units, the mean variance is 1."""
         is_auto = isinstance(self.standardize, str)
-        self.standardize_ = _has_unlike_units(points) if is_auto else bool(self.standardize)
+        self.standardize_ = has_unlike_units(points) if is_auto else bool(self.standardize)
         if not varying.any():
             return np.ones(len(varying))
         variances = (points - points[0]).var(axis=0)
