@@ -170,7 +170,8 @@ class TangentMap(PlacingEstimator):
         return MetricEstimator._options(self)
 
     def _take_map(self, learner: LayoutLearner) -> Self:
-        vars(self).update({name: getattr(learner, name) for name in _AS_LEARNED})
+        for name in _AS_LEARNED:
+            setattr(self, name, getattr(learner, name))
         self.mean_ = learner.base_point_
         self.variance_ = np.nan
         self.history_ = history_table(())
