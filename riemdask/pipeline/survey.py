@@ -11,10 +11,12 @@ import xarray as xr
 from riemdask.chunked import Layout
 from riemdask.errors import InputError
 from riemdask.learning import TableEncoder
+from riemdask.learning.axes import are_components
 from riemdask.learning.classes import lacks_label
-from riemdask.pipeline.columns import column_names, holds_words
+from riemdask.pipeline.columns import column_names, has_gaps, holds_words, kinds_of
 from riemdask.pipeline.encoded import left_out_notes, looking_at
 from riemdask.pipeline.ingest import describe
+from riemdask.pipeline.reading import why_no_table
 from riemdask.pipeline.rows import ROLES, coded_table
 from riemdask.pipeline.unlabelled import note_on_gaps
 from riemdask.storage.options import InputOptions
@@ -33,6 +35,10 @@ _REGIONS = {"AF", "AN", "AS", "EU", "OC", "SA", "LA", "ME", "AP", "UK", "JP", "A
 _REGIONS |= {"EUR", "ASIA", "APAC", "APJ", "EMEA", "MENA", "LATAM", "LAC", "OCE"}
 _COUNTRY = re.compile("[A-Z]{2}")
 _FEWEST_COUNTRIES = 5
+_COORDINATE = re.compile(r"(x_)?(pca?|umap|tsne|emb|embed|embedding)[ _.-]?\d+", re.IGNORECASE)
+# Embeddings are often scaled to a length of 1, and then rounded.
+_FEWEST_EMBEDDED = 16
+_LENGTH_ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class Survey:
     advice: list[str]
     field: Layout | None
     encode: bool
+    keeps_units: bool
 
     @property
     def supervised(self) -> bool:
@@ -60,8 +67,10 @@ class Survey:
         return self.supervised and self.n_labelled >= _FEWEST_ROWS_TO_SPLIT
 
 
-def survey_of(dataset: xr.Dataset, guesses: Iterable[str], encode: bool) -> Survey:
-    """`guesses` are the roles whose columns were guessed."""
+def survey_of(
+    dataset: xr.Dataset, guesses: Iterable[str], encode: bool, keeps_units: bool = False
+) -> Survey:
+    """`guesses` are the roles whose columns were guessed. `keeps_units` is for coordinates."""
     rows = some_rows(dataset)
     description = describe(dataset).splitlines()
     n_features = dataset.sizes["feature"]
@@ -80,6 +89,11 @@ def survey_of(dataset: xr.Dataset, guesses: Iterable[str], encode: bool) -> Surv
         used = rows.isel(feature=np.isin(column_names(rows["X"]), list(encoder.kinds_)))
         description.append(f"The table is encoded as {counted(n_features, 'number')} a row.")
     advice = [f"The {role} column was guessed from its name." for role in guesses]
+    if keeps_units:
+        advice.append(
+            "The columns look like principal components or an embedding, so they keep their "
+            "scale. If their units differ, set prepare.standardize = true."
+        )
     if "feature" in rows.coords:
         advice += _on_columns(used)
     advice += _on_outcomes(rows)
@@ -96,7 +110,31 @@ def survey_of(dataset: xr.Dataset, guesses: Iterable[str], encode: bool) -> Surv
         advice=advice,
         field=field,
         encode=encode,
+        keeps_units=keeps_units,
     )
+
+
+def holds_coordinates(dataset: xr.Dataset) -> bool:
+    """Whether the features of unlabelled rows are principal components, or an embedding.
+
+    Scaling each would raise the noise of the narrow ones, and no label is there to undo that.
+    """
+    if any(role in dataset for role in ROLES) or why_no_table(dataset):
+        return False
+    kinds = kinds_of(coded_table(dataset["X"], dataset))
+    numeric = [name for name in kinds if kinds[name] == "numbers"]
+    numbers = dataset.isel(feature=np.isin(list(kinds), numeric))
+    if not numeric or not _are_coordinates(some_rows(numbers)["X"].values, numeric):
+        return False
+    # Beside them may stand names or free text, which no run uses.
+    are_alone = len(numeric) == len(kinds) or list(_encoder_for(dataset, None).kinds_) == numeric
+    return are_alone and not has_gaps(numbers["X"])
+
+
+def _are_coordinates(X: np.ndarray, names: list[str]) -> bool:
+    lengths = np.hypot.reduce(X.astype(float), axis=1)
+    are_directions = len(names) >= _FEWEST_EMBEDDED and np.allclose(lengths, 1, _LENGTH_ROUNDING)
+    return are_directions or all(map(_COORDINATE.fullmatch, names)) or are_components(X)
 
 
 def copies_in(dataset: xr.Dataset) -> dict[str, str]:

@@ -196,3 +196,43 @@ def test_a_table_without_a_usable_column_is_refused_in_its_own_words(tmp_path):
     reasons = r"'site' \(constant\).*'again' \(a copy of the label\)"
     with pytest.raises(InputError, match=f"^The input has no column left.*{reasons}"):
         init([tmp_path / "t.csv"], tmp_path / "run.toml", InputOptions(label="kind"))
+
+
+def coordinates(form):
+    X = np.random.default_rng(0).normal(size=(200, 20)) * np.geomspace(5, 0.5, 20)
+    shuffled = X[:, np.argsort(np.arange(20) % 3)]
+    directions = shuffled / np.linalg.norm(shuffled, axis=1, keepdims=True)
+    frame = pd.DataFrame(X).add_prefix("v")
+    return {
+        "components": frame,
+        "named": pd.DataFrame(shuffled[:, :3], columns=["PC_1", "PC_2", "PC_3"]),
+        "directions": pd.DataFrame(directions.round(3)).add_prefix("v"),
+        "with text": frame.assign(id=range(200), text=[f"note number {n}" for n in range(200)]),
+        "measurements": pd.DataFrame(shuffled).add_prefix("v"),
+        "with words": frame.assign(site=["north", "south"] * 100),
+        "with a gap": frame.mask(frame == X[7, 3]),
+        "with a label": frame.assign(label=[0, 1] * 100),
+    }[form]
+
+
+@pytest.mark.parametrize("form", ["components", "named", "directions", "with text"])
+def test_components_and_embeddings_keep_their_scale(tmp_path, form):
+    coordinates(form).to_csv(tmp_path / "t.csv", index=False)
+    assert "keep their scale" in init([tmp_path / "t.csv"], tmp_path / "run.toml", InputOptions())
+    config = load_config(tmp_path / "run.toml")
+    assert (config.prepare.encode, config.prepare.standardize) == (False, False)
+    X = read_input(config.input.path, config.input)["X"].values
+    np.testing.assert_allclose(X, coordinates(form).select_dtypes(float))
+
+
+def test_an_array_of_components_keeps_its_scale(tmp_path):
+    np.save(tmp_path / "x.npy", coordinates("components").to_numpy())
+    init([tmp_path / "x.npy"], tmp_path / "run.toml", InputOptions())
+    assert load_config(tmp_path / "run.toml").prepare.standardize is False
+
+
+@pytest.mark.parametrize("form", ["measurements", "with words", "with a gap", "with a label"])
+def test_other_tables_are_still_encoded(tmp_path, form):
+    coordinates(form).to_csv(tmp_path / "t.csv", index=False)
+    init([tmp_path / "t.csv"], tmp_path / "run.toml", InputOptions())
+    assert load_config(tmp_path / "run.toml").prepare.encode

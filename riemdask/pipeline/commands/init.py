@@ -18,6 +18,7 @@ from riemdask.pipeline.rows import ROLES, coded_table
 from riemdask.pipeline.survey import (
     Survey,
     copies_in,
+    holds_coordinates,
     is_code,
     some_rows,
     survey_of,
@@ -61,6 +62,9 @@ def init(paths: Paths, where: Where, options: InputOptions, force: bool = False)
     if marks := _marks_to_add(files, dataset, reading):
         options = options.model_copy(update={"missing_values": [*options.missing_values, *marks]})
         dataset, reading = _read(files, options.model_copy(update=guesses))
+    if keeps_units := holds_coordinates(dataset):
+        reading = reading.model_copy(update={"coded": False})
+        dataset = read_input(files, reading)
     settings = options.model_dump(exclude_defaults=True, exclude={"missing"}) | guesses
     if dataset.attrs["dropped_rows"]:
         settings["missing"] = "drop"
@@ -78,7 +82,7 @@ def init(paths: Paths, where: Where, options: InputOptions, force: bool = False)
     settings = {"path": [_seen_from(config, place) for place in places], **settings}
     if "missing" not in settings:
         dataset = with_marked_labels(dataset, options)
-    survey = survey_of(dataset, guesses, reading.coded)
+    survey = survey_of(dataset, guesses, reading.coded, keeps_units)
     if marks:
         survey.advice.append(
             f"The label {named(marks)} is taken to mark rows without a label. If it is a class, "
@@ -280,7 +284,7 @@ def _width(survey: Survey, proposal: Proposal) -> int:
 
 
 def _prepare(survey: Survey, width: int) -> list[str]:
-    standardize = False if survey.field else "auto"
+    standardize = False if survey.field or survey.keeps_units else "auto"
     if survey.encode:
         first = Setting("encode", True, "words, dates and gaps become well-scaled numbers")
     else:

@@ -7,14 +7,10 @@ from pydantic import Field
 
 from riemdask.learning import LocalDensity
 from riemdask.learning.density import clustering_of
-from riemdask.pipeline.learners import FLAG_FAILURES, MetricKind, Proposal
+from riemdask.pipeline.learners import MetricKind
 from riemdask.pipeline.learners.blend_settings import BlendSection, Form
 from riemdask.pipeline.learners.covariance_kind import require_clustering_possible
 from riemdask.pipeline.sections import Count
-from riemdask.pipeline.survey import Survey
-from riemdask.pipeline.toml_lines import Setting
-
-_MOST_FEATURES = 50
 
 
 class DensitySection(BlendSection):
@@ -28,17 +24,6 @@ class DensityKind(MetricKind):
     Settings = DensitySection
     Learner = LocalDensity
     has_base_point = True
-
-    @classmethod
-    def propose(cls, survey: Survey) -> Proposal | None:
-        if survey.supervised:
-            return None
-        metric = [
-            Setting("kind", cls.name, 'distances follow the data; or "covariance", "euclidean"'),
-            Setting("n_centers", "auto", "local metrics", active=False),
-        ]
-        rough = Setting("tol", 1e-3, "geodesics that follow the data are slow to refine")
-        return Proposal(metric, [rough, FLAG_FAILURES], _MOST_FEATURES)
 
     def arguments(self, data: xr.Dataset, map_size: int) -> dict[str, Any]:
         # [prepare] has seen to the units.
