@@ -28,7 +28,10 @@ _CLEARLY_FEWER = 0.8
 _NOISE_PENALTY = 2.0
 # By the adjusted Rand index.
 _ALIKE = 0.7
-_STARTS = 10
+# k-means starts as often as this many products in a round allow: ten can all end badly.
+_KMEANS_WORK = 100_000_000
+_FEWEST_STARTS = 10
+_MOST_STARTS = 50
 _GROUPINGS = 30
 _FEW_STRAYS = 1e-3
 
@@ -146,7 +149,8 @@ class Neighborhoods:
 
 
 def kmeans_of(rows: np.ndarray, count: int, seed: int) -> KMeans:
-    return KMeans(count, n_init=_STARTS, random_state=seed).fit(rows)
+    starts = int(np.clip(_KMEANS_WORK // (rows.size * count), _FEWEST_STARTS, _MOST_STARTS))
+    return KMeans(count, n_init=starts, random_state=seed).fit(rows)
 
 
 def _members(labels: np.ndarray) -> np.ndarray:
