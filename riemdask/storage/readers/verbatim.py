@@ -69,6 +69,8 @@ def read_excerpt(
     hashes = {at: hashlib.sha256(name.encode()) for at, name in names.items()}
     texts: dict[int, list[str]] = {at: [] for at in names}
     numbers = [np.empty((0, len(names)))]
+    # A separator at the end of each line makes a column with neither a name nor a cell.
+    blank = {at for at in names if not columns.names[at]}
     n_rows = 0
     for table, own in zip(columns.tables, columns.positions, strict=True):
         notation = Notation(options, table.delimiter)
@@ -77,6 +79,9 @@ def read_excerpt(
             n_rows += len(batch.rows)
             for at in names.keys() & own.keys():
                 hashes[at].update(_hashed(batch.columns[own[at]]))
+            for at in blank & own.keys():
+                if pc.any(pc.not_equal(as_text(batch.columns[own[at]]), "")).as_py():
+                    blank.remove(at)
             if not keep.any():
                 continue
             batch = batch.where(keep)
@@ -85,12 +90,13 @@ def read_excerpt(
                 text = as_text(batch.columns[own[at]] if at in own else pa.nulls(len(batch.rows)))
                 cells += pc.if_else(pc.is_in(text, gaps), "", text).to_pylist()
     values = pd.DataFrame(np.concatenate(numbers), columns=[*names.values()])
+    written = {names[at]: cells for at, cells in texts.items() if at not in blank}
     return Excerpt(
-        pd.DataFrame({names[at]: cells for at, cells in texts.items()}, values.index, dtype=object),
+        pd.DataFrame(written, values.index, dtype=object),
         values.iloc[:, [k for k in range(len(names)) if tally.holds_only_numbers(k)]],
         hashlib.sha256(b"".join(each.digest() for each in hashes.values())).hexdigest(),
         n_rows,
-        len(shown),
+        len(shown) - len(blank),
     )
 
 
