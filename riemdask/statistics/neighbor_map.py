@@ -74,7 +74,7 @@ class TangentMap(PlacingEstimator):
         For `inverse_transform`: some places, the mean row around each and its slopes, and how
         normal coordinates usually change with the place.
     n_iter_ : int
-        The number of steps; 0 for a flat map.
+        The number of steps; 0 if the rows fit on the map as they are.
     n_samples_used_ : int
         The number of rows from which the map was learned.
     n_features_in_ : int
@@ -170,7 +170,8 @@ class TangentMap(PlacingEstimator):
         return MetricEstimator._options(self)
 
     def _take_map(self, learner: LayoutLearner) -> Self:
-        vars(self).update({name: getattr(learner, name) for name in _AS_LEARNED})
+        for name in _AS_LEARNED:
+            setattr(self, name, getattr(learner, name))
         self.mean_ = learner.base_point_
         self.variance_ = np.nan
         self.history_ = history_table(())
