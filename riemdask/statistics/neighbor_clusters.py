@@ -17,6 +17,7 @@ from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.learning.axes import column_scale, has_unlike_units
 from riemdask.learning.blending import one_thread
+from riemdask.learning.filled import filled_by_chance, gap_flags
 from riemdask.learning.layout import MOST_ROWS
 from riemdask.statistics.grids import untied
 from riemdask.statistics.karcher import spread_rows
@@ -155,10 +156,15 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         wanted = self._wanted(samples.n_samples)
         seed = _seed_of(self.random_state)
         rows = _sample_of(samples)
+        flags = gap_flags(rows)
+        # Rows that are filled by chance lie between the clusters, and would join them.
+        whole = ~filled_by_chance(rows, flags)
+        rows = np.where(flags, 0.0, rows[whole] if whole.sum() >= (wanted or 1) else rows)
         with one_thread(), warnings.catch_warnings():
             # Of k-means on too few distinct rows, which is told below.
             warnings.simplefilter("ignore", ConvergenceWarning)
             self.origin_, self.axes_ = self._frame(rows, seed)
+            self.axes_[flags] = 0
             self.exemplars_, labels = self._partition(
                 (rows - self.origin_) @ self.axes_, wanted, seed
             )

@@ -16,6 +16,7 @@ from riemdask.geometry.edges import Edges
 from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.learning.axes import column_deviations, has_unlike_units
 from riemdask.learning.blending import IN_PYTHON, Words, one_thread
+from riemdask.learning.filled import gap_flags
 from riemdask.learning.layout import MOST_DIMENSIONS
 from riemdask.learning.metric_learner import MetricLearner
 from riemdask.learning.tangent.atlas import Atlas
@@ -96,7 +97,8 @@ class LayoutLearner(MetricLearner):
         ]
         origin = edges.base_point
         varying = column_deviations((points - origin).var(axis=0), origin) > 0
-        scale = self._scale(points, varying)
+        varying &= ~gap_flags(points)
+        scale = self._scale(np.where(varying, points, origin), varying)
         # After rounding to single precision, data in other units give the same bits and descent.
         rows = np.where(varying, (points - origin) / scale, 0).astype(np.float32).astype(float)
         # The last rows are those that the layout has not seen, if there are any.
