@@ -43,6 +43,8 @@ nb_execution_in_temp = True
 nb_execution_timeout = 400
 nb_execution_show_tb = True  # an exception is a warning with its traceback, and so fails the build
 nb_output_stderr = "remove"  # site/notebook_pages.py still looks there for warnings
+# Bokeh sends each output as HTML and JavaScript too, which the site shows.
+suppress_warnings = ["mystnb.unknown_mime_type"]
 
 html_theme = "furo"
 html_title = f"riemdask {release}"
