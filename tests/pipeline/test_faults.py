@@ -195,7 +195,8 @@ def test_a_worker_killed_in_mid_iteration(job, tmp_path):
     summary = results.attrs["summary"]
     assert same_bits(results, job.whole)
     assert summary["cluster"]["workers_lost"] == 1
-    assert 0 < sum(map(int, log.read_text().split())) - summary["solves"] <= N_TRAIN
+    needed = summary["solves"] + summary["importance"]["target"]["solves"]
+    assert 0 < sum(map(int, log.read_text().split())) - needed <= N_TRAIN
     assert all(worker["peak_memory"] for worker in summary["cluster"]["workers"][-1:])
 
 
