@@ -54,7 +54,8 @@ class MapPage:
     rows : Rows
         Still in one part, in the order of the results.
     first : list of Excerpt, or None
-        Of each source, without rows, as it was when the run began. None unless all are tables.
+        Of each source, without rows, as it was when the run began. None unless all are local
+        tables.
     """
 
     name: str

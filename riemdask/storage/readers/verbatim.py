@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riemdask.errors import InputError
+from riemdask.storage.location import Location
 from riemdask.storage.options import InputOptions
 from riemdask.storage.readers.cells import Notation, gaps_among_words
 from riemdask.storage.readers.choice import canonical, choose
@@ -53,10 +54,13 @@ def read_excerpt(
     most_columns: int,
     rows: np.ndarray = _NO_ROWS,
 ) -> Excerpt | None:
-    """The ascending `rows`, in one streamed pass; None unless all of the files are tables.
+    """The ascending `rows`, in one streamed pass; None unless all of the files are local tables.
 
     Left out are the columns that are dropped, the files' row labels, and those named in `but`.
     """
+    # A remote file's bytes are fetched only once, for the run's own copy.
+    if not all(Location.of(path).is_local for path in paths):
+        return None
     files = find_files(paths)
     opened: list[Any] = [open_file(file, options) for file in files if is_table_file(file)]
     if len(opened) < len(files):
