@@ -20,9 +20,9 @@ from riemdask.pipeline.report.chapter import Subject
 from riemdask.pipeline.report.page import title_of
 from riemdask.pipeline.rows import Rows
 from riemdask.pipeline.sections import RunConfig
+from riemdask.plot._drawing import is_image
 from riemdask.plot.explorer.exhibit import MOST_COLUMNS, OwnColumns, cells_at, gather
 from riemdask.plot.explorer.findings import Findings, Forecast
-from riemdask.plot.explorer.thumbnails import is_image
 from riemdask.plot.explorer.variables import Variable
 from riemdask.storage.lazy import at_hand
 from riemdask.storage.output import runs

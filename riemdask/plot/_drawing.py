@@ -283,3 +283,7 @@ def draw_pair(
     if curve is not None:
         ax.plot(*curve.T, color=RED, linewidth=2, path_effects=halo(3.5))
     return ax
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))

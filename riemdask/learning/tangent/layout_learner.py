@@ -23,7 +23,7 @@ from riemdask.learning.tangent.atlas import Atlas
 from riemdask.learning.tangent.heads import shortest_lift
 from riemdask.learning.tangent.layout_training import LayoutTraining, flat_map
 from riemdask.learning.tangent.learner import require_counts_or_auto, require_training_size
-from riemdask.learning.tangent.training import Trained
+from riemdask.learning.tangent.training import JUDGING_TOL, Trained
 from riemdask.learning.weighted import Counted, resampled
 
 _MOST_ROWS = 20_000
@@ -36,7 +36,6 @@ _STEPS_PER_ROW = 2.5
 _FEWEST_STEPS = 400
 _MOST_STEPS = 4000
 _JUDGES = 2000
-_JUDGING_TOL = 1e-2
 _NEIGHBOURS = 10
 
 
@@ -53,7 +52,7 @@ class _Map:
         cls, trained: Trained, origin: np.ndarray, scale: np.ndarray, points: np.ndarray
     ) -> Self:
         metric, projection = trained.in_units(origin, scale)
-        logs = solve_rows(metric, points, origin, SolveOptions(tol=_JUDGING_TOL)).log
+        logs = solve_rows(metric, points, origin, SolveOptions(tol=JUDGING_TOL)).log
         # An unsolved row counts against the map, as if it lay at the base point.
         return cls(metric, projection, np.nan_to_num(logs))
 

@@ -21,7 +21,7 @@ from riemdask.learning.teaching.made_up import make_up_rows
 _ROWS_PER_STEP = 16
 _MOST_ROWS = 64_000
 _JUDGES = 1000
-_JUDGING_TOL = 1e-2
+JUDGING_TOL = 1e-2
 _ROWS_TO_START = 4000
 _ROWS_ANSWERED_AT_ONCE = 2000
 # However good a teacher is, it counts as having this share of a blind guess's loss.
@@ -206,7 +206,7 @@ def _exact_momenta(parameters: Parameters, x: np.ndarray) -> np.ndarray:
     """As predictions will find them. An unsolved row counts as the base point."""
     origin = np.zeros(x.shape[1])
     metric = RoughMetric(parameters).in_units(origin, np.ones_like(origin), full=True)
-    logs = solve_rows(metric, x, origin, SolveOptions(tol=_JUDGING_TOL)).log
+    logs = solve_rows(metric, x, origin, SolveOptions(tol=JUDGING_TOL)).log
     return np.nan_to_num(logs) @ metric.metric_matrix(origin)
 
 

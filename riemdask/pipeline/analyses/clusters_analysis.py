@@ -21,12 +21,13 @@ from riemdask.pipeline.analyses.labelled import has_role
 from riemdask.pipeline.learners import DEFAULT_KIND, all_kinds
 from riemdask.pipeline.learners.covariance_kind import CovarianceKind
 from riemdask.pipeline.prepared import Mapped, Model, Prepared, Setup, image_dims
-from riemdask.pipeline.report.chapter import Chapter, Subject, is_image
+from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.report.cluster_chapter import cluster_chapter, headline
 from riemdask.pipeline.rows import Side, naming
 from riemdask.pipeline.sections import RunConfig, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.pipeline.unlabelled import can_test
+from riemdask.plot._drawing import is_image
 from riemdask.statistics import GeodesicKMeans, GeodesicNeighbors, NeighborClusters, Tangents
 from riemdask.statistics.contrasts import ClusterSums
 from riemdask.statistics.isolation import References

@@ -75,8 +75,7 @@ class MapAnalysis(Analysis):
             rows, places = _sample(sides[side], model, data.seed)
             fitted, _ = _sample(data.solved[0], model, data.seed)
             # A map from Python may have seen to the units itself.
-            is_scaled = getattr(model, "standardize_", model.standardize is True)
-            scale = column_scale(fitted) if is_scaled else 1.0
+            scale = column_scale(fitted) if model.standardize_ else 1.0
             with one_thread():
                 return {"neighbors": _beside_pca(rows / scale, places, fitted / scale)}
 

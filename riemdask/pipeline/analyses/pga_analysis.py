@@ -25,14 +25,13 @@ from riemdask.pipeline.report.chapter import (
     Picture,
     Subject,
     Table,
-    is_image,
     number,
     picture,
 )
 from riemdask.pipeline.report.fields import are_times, field_pictures, time_picture
 from riemdask.pipeline.report.sway import sway
 from riemdask.pipeline.sections import Count, Section
-from riemdask.plot._drawing import RED
+from riemdask.plot._drawing import RED, is_image
 from riemdask.statistics import PGA, TangentMap, Tangents, TangentSpace
 from riemdask.storage.output.folder import Record
 from riemdask.wording import counted

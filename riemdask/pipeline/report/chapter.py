@@ -234,10 +234,6 @@ def worth(n_rows: int, count: int) -> str:
     return f" (worth {counted(count, 'independent one')})" if count < _NEARLY_ALL * n_rows else ""
 
 
-def is_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
-
-
 def number(value: float | None, digits: int = 3) -> str:
     """Some significant digits, with an exponent only for the very small and the very large."""
     if value is None or not math.isfinite(value):

@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from riemdask.chunked import as_samples
 from riemdask.errors import SolverError
 from riemdask.pipeline.prepared import Prepared, image_dims
-from riemdask.pipeline.report.chapter import Picture, is_image, picture
+from riemdask.pipeline.report.chapter import Picture, picture
+from riemdask.plot._drawing import is_image
 from riemdask.plot.map_frame import MapFrame
 
 _IMAGES_ACROSS = 15

@@ -14,10 +14,9 @@ from riemdask.arguments import require_count
 from riemdask.chunked import Layout, as_samples
 from riemdask.chunked.containers import as_pandas, is_anndata, unmasked
 from riemdask.errors import InputError
-from riemdask.plot._drawing import locate, name_of
+from riemdask.plot._drawing import is_image, locate, name_of
 from riemdask.plot.explorer.exhibit import MOST_COLUMNS, OwnColumns, gather
 from riemdask.plot.explorer.findings import MOST_ROWS, Findings, Forecast
-from riemdask.plot.explorer.thumbnails import is_image
 from riemdask.plot.explorer.variables import Variable, spelled
 
 if TYPE_CHECKING:

@@ -44,10 +44,6 @@ class Thumbnails:
         return sum(map(len, self.strips))
 
 
-def is_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
-
-
 def gather_images(images: Any, rows: np.ndarray) -> np.ndarray:
     """The ascending `rows` of (n, height, width[, channels]), as bytes (m, h, w, 1 or 3).
 
