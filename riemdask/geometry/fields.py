@@ -16,6 +16,7 @@ from riemdask.kernels.geodesics.field import (
     FULL,
     LOW_RANK,
     NETWORK,
+    STRIP,
     Field,
     Tables,
 )
@@ -80,12 +81,31 @@ def field_of(logits: Logits, tensors: np.ndarray, strengths: np.ndarray | None =
         and size >= _FEWEST_SINGLE_FEATURES
     )
     singles = _cast(tables, np.float32) if drafts else empty_tables(np.float32)
+    if drafts and kind == FULL and logits.rho == 0:
+        singles = replace(singles, triangles=_triangles(singles.tensors))
     members: dict[str, Any] = {
         name: np.ascontiguousarray(value) if isinstance(value, np.ndarray) else value
         for name, value in vars(logits).items()
     }
-    bare = field_without_centers(kind, size)
+    contrast = condition * (diagonals.max(axis=0) / diagonals.min(axis=0)).max()
+    bare = replace(field_without_centers(kind, size), contrast=float(contrast))
     return replace(bare, tables=_cast(tables, np.float64), singles=singles, **members)
+
+
+def _triangles(tensors: np.ndarray) -> np.ndarray:
+    """(T, R): each strip of rows, column by column, up to its block on the diagonal.
+
+    That block is halved, so that a tensor is the sum of its strips and their transposes.
+    """
+    count, size, _ = tensors.shape
+    padding = (0, -size % STRIP)
+    padded = np.pad(tensors, ((0, 0), padding, padding)).T
+    strips = []
+    for first in range(0, size, STRIP):
+        strip = padded[: first + STRIP, first : first + STRIP].copy()
+        strip[first:] /= 2
+        strips.append(strip.reshape(-1, count))
+    return np.concatenate(strips)
 
 
 def field_without_centers(kind: int, size: int) -> Field:
@@ -155,7 +175,9 @@ def packed_network(decoders: Sequence[Decoder]) -> Network:
 def empty_tables(dtype: type) -> Tables:
     flat: np.ndarray = np.empty((0, 0), dtype)
     deep: np.ndarray = np.empty((0, 0, 0), dtype)
-    return Tables(deep, flat, flat, deep, flat, flat, _in_precision(packed_network(()), dtype))
+    return Tables(
+        deep, flat, flat, deep, flat, flat, flat, _in_precision(packed_network(()), dtype)
+    )
 
 
 def _cast(tables: Tables, dtype: type) -> Tables:

@@ -10,13 +10,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from riemdask.kernels.compiler import intrinsic, leaf
+from riemdask.kernels.compiler import inlined, intrinsic, leaf
 from riemdask.kernels.lanes import as_lanes, locate_lanes, read_lanes, vector_of, write_lanes
 from riemdask.kernels.views import INT64, View, locate, unpack_integers, unpack_view
 
 # The rows in a block. Ten of AVX2's registers of running sums hide the latency of each; a row
 # takes one register in single precision, and two in double.
 _TALL_BLOCK = 10
+_EVEN_BLOCK = 8
 _SHORT_BLOCK = 5
 # The arguments of LLVM's prefetch.
 _FOR_READING = 0
@@ -34,14 +35,23 @@ def product(out: View, table: View, lanes: View) -> None:
     rows = len(table)
     is_single = table.itemsize == 4
     done = 0
-    while is_single and rows >= _TALL_BLOCK and rows - done > _SHORT_BLOCK:
-        _multiply_block(out, table, lanes, min(done, rows - _TALL_BLOCK), _TALL_BLOCK)
+    while is_single and rows - done >= _TALL_BLOCK and not _ends_evenly(rows - done):
+        _multiply_block(out, table, lanes, done, _TALL_BLOCK)
         done += _TALL_BLOCK
+    while is_single and rows >= _EVEN_BLOCK and rows - done > _SHORT_BLOCK:
+        _multiply_block(out, table, lanes, min(done, rows - _EVEN_BLOCK), _EVEN_BLOCK)
+        done += _EVEN_BLOCK
     while rows >= _SHORT_BLOCK and rows - done > 1:
         _multiply_block(out, table, lanes, min(done, rows - _SHORT_BLOCK), _SHORT_BLOCK)
         done += _SHORT_BLOCK
     for row in range(done, rows):
         _multiply_block(out, table, lanes, row, 1)
+
+
+@inlined
+def _ends_evenly(rows: int) -> bool:
+    """Whether a few even blocks cover these rows exactly, which tall ones would not."""
+    return rows % _EVEN_BLOCK == 0 and rows < _EVEN_BLOCK * _SHORT_BLOCK
 
 
 @intrinsic

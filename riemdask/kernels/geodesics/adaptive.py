@@ -27,6 +27,7 @@ from riemdask.kernels.geodesics.lbfgs import (
 )
 from riemdask.kernels.geodesics.mesh import (
     ROUGHEST_TRUSTED,
+    add_series_tails,
     bend_to,
     elements_after_halving,
     halve,
@@ -71,6 +72,13 @@ _SHARE_ONCE_SMOOTH = 0.01
 FINISHED, DRAFTED, ABANDONED = range(3)
 # Single precision resolves no finer tolerance.
 _SINGLE_TOL = 1e-6
+# Once a blend's draft is this smooth, what changes from mesh to mesh is mostly rounding.
+_SMOOTH_BLEND = 1e-7
+# If a blend's draft is so many times as rough as `tol`, the next mesh won't be the last either.
+# Descent then stops at about the stride with which it will start there.
+_HOPELESS = 200.0
+_STRIDE_PER_ROUGHNESS = 2.0
+_LOOSEST_TARGET = 0.01
 
 
 @dataclass(eq=False)
@@ -193,7 +201,7 @@ def _descend_on_mesh(work: Work, goal: Goal, least_doubt: float) -> _MeshResult:
     doubt = doubt_of_descent(work, least_doubt)
     if work.field.kind != NETWORK:
         choose_preconditioner(work)
-    overall = roughness(work)
+    overall = add_series_tails(work) if is_blend(work.field) else roughness(work)
     final = _is_fine(overall, tol) and (has_coarse_solution(work) or unchecked)
 
     # The length is at its minimum, so a curve that is off by ε is only about ε² too long.
@@ -203,6 +211,8 @@ def _descend_on_mesh(work: Work, goal: Goal, least_doubt: float) -> _MeshResult:
         target = _SOFTENED_TARGET
     elif not final:
         target = max(target, ERROR_PER_ROUGHNESS * min(overall, ROUGHEST_TRUSTED))
+        if is_single(work) and is_blend(work.field) and overall > _HOPELESS * tol:
+            target = max(target, min(_STRIDE_PER_ROUGHNESS * overall, _LOOSEST_TARGET))
 
     spent = work.curve.evaluations
     last_stride = progress.stride
@@ -227,10 +237,10 @@ def _is_fine(overall_roughness: float, tol: float) -> bool:
 
 @leaf
 def _is_ready(work: Work, goal: Goal, result: _MeshResult) -> bool:
-    """Whether a draft is done. A network's is costly, so it goes on until its mesh would pass."""
+    """Whether a draft is done. It goes on until its mesh would pass, while its digits last."""
     if not (result.final and _is_fine(result.roughness, result.tol)):
         return False
-    if goal.draft or is_blend(work.field) or result.roughness < _SINGLE_TOL:
+    if goal.draft or result.roughness < (_SMOOTH_BLEND if is_blend(work.field) else _SINGLE_TOL):
         return True
     return error_by_change(work, goal.for_log != 0, result.roughness) < result.tol
 

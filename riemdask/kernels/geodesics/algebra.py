@@ -68,6 +68,12 @@ def rows_of(values: View) -> View:
     return shaped(values, (values.shape[0] * values.shape[1], WIDTH))
 
 
+@inlined
+def flat(matrix: View) -> View:
+    """Its entries, as one vector."""
+    return shaped(matrix, (matrix.shape[0] * matrix.shape[1],))
+
+
 @leaf
 def overlap(a: View, b: View) -> Lanes:
     """Σ a · b over the rows of two (n, WIDTH) arrays, lane by lane."""
@@ -163,14 +169,23 @@ def apply(out: View, matrix: View, vector: View) -> None:
 @leaf
 def invert(matrix: View) -> None:
     """Invert a positive definite matrix in place, by Gauss-Jordan elimination."""
-    for k in range(len(matrix)):
+    size = len(matrix)
+    blocks = size // WIDTH
+    for k in range(size):
         pivot = matrix[k]
-        scale = 1 / matrix[k, k]
-        pivot[k] = 1.0
-        for j in range(len(pivot)):
+        scale = matrix.dtype.type(1 / matrix[k, k])
+        for j in range(size):
             pivot[j] *= scale
-        for i in range(len(matrix)):
-            if i != k:
-                factor = matrix[i, k]
-                matrix[i, k] = 0.0
-                add_multiple(matrix[i], -factor, pivot)
+        pivot_lanes = shaped(pivot, (blocks, WIDTH))
+        for i in range(size):
+            if i == k:
+                continue
+            row = matrix[i]
+            factor = row[k]
+            lanes = shaped(row, (blocks, WIDTH))
+            for block in range(blocks):
+                store(lanes, block, load(lanes, block) - factor * load(pivot_lanes, block))
+            for j in range(blocks * WIDTH, size):
+                row[j] -= factor * pivot[j]
+            row[k] = -factor * scale  # last, or the loads of lanes would wait for it
+        pivot[k] = scale

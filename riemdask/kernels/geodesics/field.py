@@ -19,6 +19,8 @@ ASK_MATRIX, ASK_NODES, ASK_TWIST, ASK_LENGTH = range(4)
 POSITION, VELOCITY, CARRIED, MOMENTUM, FORCE, SCALE, MATRIX = range(7)
 # In so few features, a function's M and then its twist follow from the row `MATRIX` on.
 FEW_FEATURES = 4
+# The rows of a symmetric matrix that `Tables.triangles` holds side by side.
+STRIP = 4
 
 
 @dataclass(eq=False)
@@ -34,6 +36,7 @@ class Tables(Struct):
     inverses: np.ndarray  # (R, D, D) for full tensors, and otherwise empty
     diagonals: np.ndarray  # (R, D)
     diagonals_t: np.ndarray  # (D, R)
+    triangles: np.ndarray  # (T, R) for `anchors`, and otherwise empty
     network: Network
 
 
@@ -58,6 +61,7 @@ class Field(Struct):
     origin: np.ndarray  # (D,)
     callback: int  # address of a C function that takes an ASK_ code and a number of elements
     exchange: np.ndarray  # (6 or 6 + 2 D, E, D, WIDTH)
+    contrast: float = 1.0  # about the largest ratio of two tensors' squared speeds
     patience: int = 1  # more for a function that is quicker
 
 

@@ -18,6 +18,7 @@ from riemdask.kernels.geodesics.algebra import (
     overlap,
     rows_of,
 )
+from riemdask.kernels.geodesics.anchors import has_anchors
 from riemdask.kernels.geodesics.field import is_blend, separation
 from riemdask.kernels.geodesics.mesh import halve, unresolved
 from riemdask.kernels.geodesics.nodes import evaluate, integrate
@@ -29,6 +30,7 @@ from riemdask.kernels.views import View, shaped
 REACHED, INTERRUPTED, STUCK = range(3)
 
 _LONGEST_STEP = 0.5  # of the curve's length
+_LONGEST_ANCHORED_STEP = 0.35
 # Wolfe's two conditions on a step: the shares of the first slope that it must gain, and may leave.
 _SUFFICIENT_DECREASE = 1e-4
 _STILL_STEEP = 0.9
@@ -37,6 +39,15 @@ _GROWTH = 3
 _LEAST_SHARE = 0.1
 _MOST_SHARE = 0.5
 _STEPS_IN_ROUND = 25
+# A draft's round that begins with a longer stride ends once that has fallen to this share.
+_FAR_STRIDE = 0.05
+_FALL_IN_ROUND = 0.2
+# After shorter strides, a blend's logits are looked at only at the round's end.
+_SHORT_STRIDE = 1e-5
+_SHORT_STRIDE_IN_SINGLE = 0.05
+# Until a curve with anchors has taken so many evaluations, only so many steps are remembered.
+_QUICK_EVALUATIONS = 60
+_QUICK_MEMORY = 14
 # The two halves of a slot in the ring.
 _STEP, _CHANGE = range(2)
 
@@ -57,6 +68,15 @@ def ring(work: Work, side: int, elements: int) -> View:
     return shaped(work.rings[side], (slots, 2, rows, WIDTH))
 
 
+@leaf
+def _remembered(work: Work) -> int:
+    """How many of the latest steps are used. Beside anchors, more would cost more than they save."""
+    stored = work.progress.stored
+    if has_anchors(work) and work.curve.evaluations < _QUICK_EVALUATIONS:
+        return min(stored, _QUICK_MEMORY)
+    return stored
+
+
 @inlined
 def _by_element(rows: View, elements: int) -> View:
     """An (E D, WIDTH) array as (E, D, WIDTH)."""
@@ -74,23 +94,33 @@ def take_next_step(work: Work) -> None:
 
 
 @leaf
+def keep_latest(work: Work, slots: int, most: int) -> int:
+    """Renumber the steps in use from 0, for another ring. Returns the first one's old number."""
+    progress = work.progress
+    kept = min(_remembered(work), most)
+    first = progress.stored - kept
+    for k in range(kept):
+        progress.shares[k] = progress.curvatures[(first + k) % slots]
+    copy(progress.curvatures, progress.shares[:kept])
+    progress.stored = kept
+    return first
+
+
+@leaf
 def carry_over(work: Work, finer: int, threshold: float) -> None:
     """What was learnt about the energy holds on the finer mesh too: it goes to the other ring."""
     elements = work.curve.elements
     progress = work.progress
     old = ring(work, progress.side, elements)
     new = ring(work, 1 - progress.side, finer)
-    kept = min(progress.stored, len(new) - 1)
-    for k in range(kept):
-        slot = (progress.stored - kept + k) % len(old)
-        progress.shares[k] = progress.curvatures[slot]
+    first = keep_latest(work, len(old), len(new) - 1)
+    for k in range(progress.stored):
+        slot = (first + k) % len(old)
         for part in (_STEP, _CHANGE):
             coarse = _by_element(old[slot, part], elements)
             fine = _by_element(new[k, part], finer)
             # A step is a velocity for each element, and so halves with it. A momentum doesn't.
             halve(fine, coarse, progress.rough, threshold, 0.5 if part == _STEP else 1.0)
-    copy(progress.curvatures, progress.shares[:kept])
-    progress.stored = kept
     progress.side = 1 - progress.side
 
 
@@ -151,7 +181,7 @@ def _direction(out: View, gradient: View, pairs: View, work: Work) -> float:
     stored = work.progress.stored
     shares = work.progress.shares
     curvatures = work.progress.curvatures
-    oldest = max(0, stored - slots + 1)
+    oldest = stored - min(_remembered(work), slots - 1)
     # Each pass ends one update, out = sign · source − share · term, and starts the next share.
     sign = -1.0
     source = gradient
@@ -209,6 +239,7 @@ def descend(work: Work, target: float, for_log: bool, ahead: bool) -> tuple[int,
     shortest_stride = _SHORTEST_STRIDE_IN_SINGLE if is_single(work) else 0.0
     gradient = rows_of(work.gradient[: curve.elements])
     energy = _gradient(work)
+    first_stride = 0.0
     for number in range(_STEPS_IN_ROUND):
         slot = progress.stored % len(pairs)
         step = pairs[slot, _STEP]
@@ -226,6 +257,11 @@ def descend(work: Work, target: float, for_log: bool, ahead: bool) -> tuple[int,
         if remaining <= target or stride <= shortest_stride:
             return REACHED, np.sqrt(energy)
 
+        if number == 0:
+            first_stride = stride
+        elif _has_moved_on(work, first_stride):
+            break
+
         convert(change, gradient)
         copy(progress.before, curve.momentum)
         accepted, taken, energy, new_slope = _search_line(work, step, energy, slope)
@@ -241,9 +277,17 @@ def descend(work: Work, target: float, for_log: bool, ahead: bool) -> tuple[int,
             moved = separation(frame, frame.inverse, curve.momentum, progress.before)
             stretch = np.sqrt(max(curvature, -taken * taken * slope))
             progress.sensitivity = max(progress.sensitivity, moved / stretch)
-        if unresolved(work) > 0:
+        is_short = stride < (_SHORT_STRIDE_IN_SINGLE if is_single(work) else _SHORT_STRIDE)
+        if not (is_short and is_blend(work.field)) and unresolved(work) > 0:
             break
     return INTERRUPTED, np.sqrt(energy)
+
+
+@leaf
+def _has_moved_on(work: Work, first_stride: float) -> bool:
+    """Whether a new round's preconditioner and target would suit the curve much better."""
+    was_far = is_single(work) and has_anchors(work) and first_stride > _FAR_STRIDE
+    return was_far and work.progress.stride < _FALL_IN_ROUND * first_stride
 
 
 @leaf
@@ -259,7 +303,7 @@ def _search_line(
     velocity = rows_of(work.velocity[: curve.elements])
     gradient = rows_of(work.gradient[: curve.elements])
     noise = _ENERGY_NOISE_IN_SINGLE if is_single(work) else _ENERGY_NOISE
-    longest = _LONGEST_STEP / progress.stride
+    longest = (_LONGEST_ANCHORED_STEP if has_anchors(work) else _LONGEST_STEP) / progress.stride
     if not is_blend(work.field):
         noise = max(noise, _ENERGY_NOISE_OF_LAYERS)
         longest = min(longest, _safe_step(work, _by_element(step, curve.elements)))
@@ -269,7 +313,9 @@ def _search_line(
     for _ in range(_MOST_TRIALS_IN_SINGLE if is_single(work) else _MOST_TRIALS):
         combine(velocity, 1.0, velocity, trial - taken, step)
         taken = trial
+        progress.is_stepping = True
         evaluate(work)
+        progress.is_stepping = False
         curve.evaluations += 1
         new_energy = _gradient(work)
         new_slope = _pairing(gradient, step)

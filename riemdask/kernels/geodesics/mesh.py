@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from riemdask.kernels.compiler import leaf
+from riemdask.kernels.compiler import inlined, leaf
 from riemdask.kernels.geodesics.algebra import (
     NODES,
     TO_SERIES,
@@ -14,7 +14,7 @@ from riemdask.kernels.geodesics.algebra import (
 )
 from riemdask.kernels.geodesics.field import NETWORK, is_blend
 from riemdask.kernels.geodesics.work import Work
-from riemdask.kernels.lanes import WIDTH, constant, load, mixer, spread, store, total
+from riemdask.kernels.lanes import WIDTH, constant, load, maximum, mixer, spread, store, total
 from riemdask.kernels.views import View
 
 _MODES = np.arange(WIDTH)
@@ -27,6 +27,10 @@ _END_VALUES = values_at(np.array([0.0, 1.0]))
 _at_start = constant(_END_VALUES[:, 0])
 _at_end = constant(_END_VALUES[:, 1])
 _INVERSE_GAPS = tuple(1 / np.diff([0, *NODES, 1]))
+# A row's slope in each gap between the ends and the nodes. Lanes have no room for the middle one.
+_MIDDLE = WIDTH // 2
+_SLOPES = np.diff(np.c_[_END_VALUES[:, 0], np.eye(WIDTH), _END_VALUES[:, 1]]) * _INVERSE_GAPS
+_outer_slopes = mixer(np.delete(_SLOPES, _MIDDLE, axis=1))
 # A logit that changes by more than this over an element can switch its weight between two nodes.
 _STEEPEST_RESOLVED = 24.0
 # Between two nodes, a logit can top both by this share of its change over the element.
@@ -54,6 +58,8 @@ def hidden_weights(work: Work) -> float:
             out[e] = 1.0
             steepest = max(steepest, work.progress.steepest[e])
         for r in range(logits.shape[1]):
+            if _is_gentle(logits[e], r):
+                continue
             before = top = total(load(logits, (e, r)) * _at_start(logits))
             end = total(load(logits, (e, r)) * _at_end(logits))
             rate = 0.0
@@ -70,14 +76,29 @@ def hidden_weights(work: Work) -> float:
     return steepest
 
 
+@inlined
+def _is_gentle(logits: View, r: int) -> bool:
+    """Whether the nodes resolve logit r, as they do nearly all: a quick test, in lanes."""
+    slopes = _outer_slopes(logits, r)
+    excess = maximum(slopes * slopes - _STEEPEST_RESOLVED**2, spread(0.0, logits))
+    middle = (logits[r, _MIDDLE] - logits[r, _MIDDLE - 1]) * _INVERSE_GAPS[_MIDDLE]
+    return total(excess) == 0 and abs(middle) <= _STEEPEST_RESOLVED
+
+
 @leaf
 def roughness(work: Work) -> float:
-    """Set `rough` to an indicator of each element's relative error; returns their sum.
+    """Set `rough` to an indicator of each element's relative error; returns their sum."""
+    hidden_weights(work)
+    return add_series_tails(work)
+
+
+@leaf
+def add_series_tails(work: Work) -> float:
+    """The rest of `roughness`, once `rough` is as `hidden_weights` leaves it.
 
     If the Legendre coefficients of velocity and force fall like a·ρ⁻ᵏ, Gauss collocation errs by
     about a·ρ⁻¹⁶. The square of the last two coefficients, over a, is a·ρ⁻¹².
     """
-    hidden_weights(work)
     out = work.progress.rough
     doubled = work.vectors[0]  # twice M's diagonal, from two nodes; then its reciprocal
     overall = 0.0

@@ -4,6 +4,7 @@ import numpy as np
 
 from riemdask.kernels.compiler import inlined, leaf
 from riemdask.kernels.geodesics.algebra import convert, integral, integrated, overlap
+from riemdask.kernels.geodesics.anchors import has_anchors, lower
 from riemdask.kernels.geodesics.decoding import FORCES, MOMENTA, OFFSETS, VECTORS, pull_back
 from riemdask.kernels.geodesics.field import (
     ASK_NODES,
@@ -45,6 +46,8 @@ def evaluate(work: Work) -> None:
         integrate(offset, start, u, e, elements)
         if kind == DIAGONAL:
             _diagonal(work, e, offset, u)
+        elif has_anchors(work):
+            _anchored(work, e, offset)
         elif kind == FULL:
             _full(work, e, offset, u)
         elif kind == LOW_RANK:
@@ -138,6 +141,15 @@ def _diagonal(work: Work, e: int, offset: View, u: View) -> None:
 
 
 @leaf
+def _anchored(work: Work, e: int, offset: View) -> None:
+    """`_full`, where the weights don't depend on the tensors, and so can come first."""
+    _set_weights(work, e, offset)
+    lacking = lower(work, e, work.by_center[WEIGHTS], work.by_center[SPEEDS])
+    _pull(work, e)
+    work.progress.energy[e] += lacking
+
+
+@leaf
 def _full(work: Work, e: int, offset: View, u: View) -> None:
     by_center = work.by_center
     rho = work.field.rho
@@ -198,17 +210,20 @@ def lift(out: View, tables: Tables, shares: View, along: View) -> None:
 
 @leaf
 def _weigh(work: Work, e: int, offset: View) -> None:
-    """From the spans and the speeds s_r: the weights, the pulls ½ w_r (s_r − s̄), and ∫ s̄.
+    """From the spans and the speeds: the weights and all that follows from them."""
+    _set_weights(work, e, offset)
+    _pull(work, e)
+    product(work.scale[e], work.tables.diagonals_t, work.by_center[WEIGHTS])
 
-    Also the element's `scale`, and the part of its force that the frame's slopes make.
-    """
+
+@leaf
+def _set_weights(work: Work, e: int, offset: View) -> None:
+    """And the element's logits, from the spans."""
     field = work.field
     by_center = work.by_center
     logits = work.logits[e]
     spans = by_center[SPANS]
-    speeds = by_center[SPEEDS]
     weights = by_center[WEIGHTS]
-    pulls = by_center[PULLS]
     sharpness = work.progress.sharpness
     count = len(logits)
     product(logits, work.slopes, offset)
@@ -219,7 +234,7 @@ def _weigh(work: Work, e: int, offset: View) -> None:
             logit = logit - 0.5 * field.rho * load(spans, r)
         store(logits, r, sharpness * logit)
         largest = maximum(largest, load(logits, r))
-    mass = speed = excess = spread(0.0, logits)
+    mass = spread(0.0, logits)
     for r in range(count):
         store(logits, r, load(logits, r) - largest)
         store(weights, r, exp(load(logits, r)))
@@ -227,17 +242,27 @@ def _weigh(work: Work, e: int, offset: View) -> None:
     share = 1.0 / mass
     for r in range(count):
         store(weights, r, share * load(weights, r))
-        speed += load(weights, r) * load(speeds, r)
+
+
+@leaf
+def _pull(work: Work, e: int) -> None:
+    """From the speeds s_r: ∫ s̄, the pulls ½ w_r (s_r − s̄), and their force along the slopes."""
+    speeds = work.by_center[SPEEDS]
+    weights = work.by_center[WEIGHTS]
+    pulls = work.by_center[PULLS]
+    sharpness = work.progress.sharpness
+    count = len(weights)
+    speed = overlap(weights, speeds)
+    excess = spread(0.0, weights)
     for r in range(count):
         store(pulls, r, 0.5 * sharpness * load(weights, r) * (load(speeds, r) - speed))
         excess += load(pulls, r)
     # The pulls sum to zero; a steep logit would magnify what rounding leaves over.
     for r in range(count):
         store(pulls, r, load(pulls, r) - excess * load(weights, r))
-    if field.background:  # its logit has no slope to pull with
+    if work.field.background:  # its logit has no slope to pull with
         store(pulls, count - 1, 0.0)
-    work.progress.energy[e] = integral(speed, logits)
-    product(work.scale[e], work.tables.diagonals_t, weights)
+    work.progress.energy[e] = integral(speed, weights)
     product(work.force[e], work.slopes_t, pulls)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from riemdask.kernels.compiler import leaf
 from riemdask.kernels.geodesics.accuracy import LEAST_SENSITIVITY
 from riemdask.kernels.geodesics.adaptive import DRAFTED, FINISHED, Goal, adapt
-from riemdask.kernels.geodesics.algebra import convert, copy, rows_of
+from riemdask.kernels.geodesics.algebra import convert, copy, fill, flat, rows_of
+from riemdask.kernels.geodesics.anchors import has_anchors
 from riemdask.kernels.geodesics.field import norm
-from riemdask.kernels.geodesics.lbfgs import ring
+from riemdask.kernels.geodesics.lbfgs import keep_latest, ring
 from riemdask.kernels.geodesics.mesh import bend_to
 from riemdask.kernels.geodesics.work import Room, Work
 from riemdask.kernels.views import View
@@ -53,15 +54,20 @@ def solve_from(
 
 @leaf
 def _adopt_draft(double: Work, single: Work, chord: View) -> None:
-    """Take over the draft's curve and stored steps. Rounding has moved the curve's end."""
+    """Take over the draft's curve, steps and inverses. Rounding has moved the curve's end."""
     elements = double.curve.elements
     progress = double.progress
     convert(rows_of(double.velocity), rows_of(single.velocity[:elements]))
     bend_to(double, chord)
     old = ring(single, progress.side, elements)
     new = ring(double, progress.side, elements)
-    for slot in range(min(progress.stored, len(old))):
-        convert(rows_of(new[slot]), rows_of(old[slot]))
+    first = keep_latest(double, len(old), len(new) - 1)
+    for k in range(progress.stored):
+        convert(rows_of(new[k]), rows_of(old[(first + k) % len(old)]))
+    progress.adopted = progress.inverted and has_anchors(double)
+    if progress.adopted:
+        for e in range(elements):
+            copy(flat(double.inverses[e]), flat(single.inverses[e]))
 
 
 @leaf
@@ -70,6 +76,8 @@ def _forget(work: Work) -> None:
     progress.sharpness = 1.0
     progress.sensitivity = LEAST_SENSITIVITY
     progress.stored = 0
+    progress.adopted = False
+    fill(work.anchors.is_blended, 0)
     progress.coarse_roughness = np.nan
     progress.contraction = 1.0
     progress.misjudged = 0.0

@@ -9,6 +9,7 @@ from riemdask.kernels.geodesics.algebra import (
     convert,
     copy,
     fill,
+    flat,
     integral,
     integrals,
     integrals_to,
@@ -21,13 +22,18 @@ from riemdask.kernels.lanes import Lanes, constant, exp, load, maximum, spread, 
 from riemdask.kernels.matmul import product
 from riemdask.kernels.views import View
 
+# A center is left out of an element's mean matrix if it can't change that by this share.
+_LEAST_EFFECT = 0.1
 _to_middle = constant(integrals_to(np.array([0.5]))[:, 0])
 
 
 @leaf
 def choose_preconditioner(work: Work) -> None:
     """For the present mesh: each element's own inverse, where that is worth its cost."""
-    if len(work.at_nodes) > 0:
+    if work.progress.adopted:
+        work.progress.inverted = set_closing(work)
+        work.progress.adopted = False
+    elif len(work.at_nodes) > 0:
         work.progress.inverted = prepare_steps(work)
     else:
         work.progress.inverted = _is_worth_inverting(work) and _invert_elements(work)
@@ -45,34 +51,58 @@ def _is_worth_inverting(work: Work) -> bool:
 def _invert_elements(work: Work) -> bool:
     """Set `inverses` from M at the middle of each element, unless that is outside the domain."""
     velocity = work.velocity
-    closing = work.closing
     progress = work.progress
     start = progress.points[0]
     middle = progress.points[1]
     logits = progress.logits
     copy(start, work.frame.base)
-    for d in range(len(start)):
-        fill(closing[d], 0.0)
     for e in range(work.curve.elements):
-        for d in range(len(start)):
-            middle[d] = start[d] + total(load(velocity, (e, d)) * _to_middle(velocity))
-            start[d] += integral(load(velocity, (e, d)), velocity)
-        for r in range(len(logits)):
-            logits[r] = integral(load(work.logits, (e, r)), velocity)
         matrix = work.inverses[e]
         if work.field.kind == FUNCTION:  # it left the element's mean with its last answer
             for d in range(len(start)):
                 copy(matrix[d], work.tables.tensors[e, d])
+        elif work.field.kind == FULL:
+            _mean_matrix(matrix, work, e)
         else:
+            for d in range(len(start)):
+                middle[d] = start[d] + total(load(velocity, (e, d)) * _to_middle(velocity))
+                start[d] += integral(load(velocity, (e, d)), velocity)
+            for r in range(len(logits)):
+                logits[r] = integral(load(work.logits, (e, r)), velocity)
             blend(matrix, work.field, work.tables, middle, logits)
         if work.field.kind == NETWORK:
             for d in range(len(start)):
                 store(work.scale, (e, d), matrix[d, d])
         invert(matrix)
-        for d in range(len(start)):
-            add_multiple(closing[d], work.curve.durations[e], work.inverses[e, d])
+    return set_closing(work)
+
+
+@leaf
+def set_closing(work: Work) -> bool:
+    """From the `inverses`. False if one of them is NaN."""
+    closing = work.closing
+    fill(flat(closing), 0.0)
+    for e in range(work.curve.elements):
+        add_multiple(flat(closing), work.curve.durations[e], flat(work.inverses[e]))
     invert(closing)
     return not np.isnan(closing[0, 0])
+
+
+@leaf
+def _mean_matrix(out: View, work: Work, e: int) -> None:
+    """Of full tensors, over element e."""
+    weights = work.by_center[0]
+    count = len(weights)
+    mass = spread(0.0, weights)
+    for r in range(count):
+        store(weights, r, exp(load(work.logits, (e, r))))
+        mass += load(weights, r)
+    share = 1.0 / mass
+    fill(flat(out), 0.0)
+    for r in range(count):
+        weight = integral(share * load(weights, r), weights)
+        if weight * work.field.contrast > _LEAST_EFFECT:
+            add_multiple(flat(out), weight, flat(work.tables.tensors[r]))
 
 
 @leaf

@@ -21,6 +21,7 @@ from riemdask.kernels.geodesics.field import (
     FEW_FEATURES,
     FULL,
     NETWORK,
+    STRIP,
     Field,
     Frame,
     Tables,
@@ -34,6 +35,7 @@ _RING_ROWS = 1_000_000  # 64 MB, of which a smooth metric touches a few hundred 
 _MOST_ROWS = _RING_ROWS // 10  # elements × features, leaving room for five slots
 _MOST_ELEMENTS = 1024
 _MOST_INVERSE_ENTRIES = 20_000_000
+_MOST_ANCHOR_ROWS = 250_000  # 16 MB
 _CACHE_LINE = 64  # bytes
 _SPARE_LINES = 8  # after each array
 
@@ -88,7 +90,24 @@ class Progress(Struct):
     allowed: int = 0  # how many of those a network may take
     stored: int = 0  # steps, of which the ring holds the latest
     side: int = 0  # which of the two rings is in use
+    is_stepping: bool = False  # whether the mesh and logits are those of the last evaluation
+    adopted: bool = False  # whether the draft's preconditioner serves the next round
     inverted: bool = False  # whether `Work.inverses` hold
+
+
+@dataclass(eq=False)
+class Anchors(Struct):
+    """What each element's last exact evaluation left. Most metrics have room for no element."""
+
+    velocity: np.ndarray  # (E, D, WIDTH): a
+    lowered: np.ndarray  # (E, R D, WIDTH): M_r a
+    speeds: np.ndarray  # (E, R, WIDTH): a · M_r a
+    # Both precisions share the rest. Its numbers are single, since they only meet small changes.
+    weights: np.ndarray  # (E, R, WIDTH): those of the `matrices`
+    matrices: np.ndarray  # (E, T, WIDTH): M at each node, like `Tables.triangles`
+    shift: np.ndarray  # scratch, (D, WIDTH), with zeros up to a whole strip
+    spare: np.ndarray  # scratch, as long as that and as the weights
+    is_blended: np.ndarray  # (E,): whether the element's `matrices` are set
 
 
 @dataclass(eq=False)
@@ -100,6 +119,7 @@ class Work(Struct):
     frame: Frame
     curve: Geodesic
     progress: Progress
+    anchors: Anchors
     velocity: np.ndarray  # (E, D)
     momentum: np.ndarray  # (E, D): M u
     force: np.ndarray  # (E, D): ½ ∇(uᵀ M u)
@@ -185,7 +205,8 @@ def adopt_frame(work: Work) -> None:
 
 
 def _sizes(field: Field) -> tuple[Any, ...]:
-    return field.kind, field.centers.shape, field.tables.tensors.shape, field.singles.tensors.shape
+    tables = (field.tables.tensors, field.singles.tensors, field.singles.triangles)
+    return field.kind, field.centers.shape, *(table.shape for table in tables)
 
 
 def _new_room(field: Field) -> Room:
@@ -255,14 +276,37 @@ def _new_room(field: Field) -> Room:
             closing=matrix,
             vectors=(3, size),
         )
-        return Work(field, tables, frame, curve, progress, **arrays)
+        return Work(field, tables, frame, curve, progress, _new_anchors(field, tables), **arrays)
 
     shared = new_frame(), new_geodesic(), new_progress()
     double = new_work(field.tables, *shared)
     single = new_work(field.singles, *shared)
     # Double precision works on the geodesic's own velocity, and single precision on a copy.
     double = replace(double, velocity=double.curve.velocity)
+    own = {name: getattr(double.anchors, name) for name in ("velocity", "lowered", "speeds")}
+    double = replace(double, anchors=replace(single.anchors, **own))
     return Room(double, single, best=new_geodesic(), aside=new_frame())
+
+
+def _new_anchors(field: Field, tables: Tables) -> Anchors:
+    count, size = field.centers.shape
+    entries = len(field.singles.triangles)
+    elements = _MOST_ANCHOR_ROWS // (count * size + entries) if entries else 0
+    padded = size + -size % STRIP
+    own = _untouched(
+        tables.tensors.dtype,
+        velocity=(elements, size, WIDTH),
+        lowered=(elements, count * size, WIDTH),
+        speeds=(elements, count, WIDTH),
+    )
+    singles = _untouched(
+        np.float32,
+        weights=(elements, count, WIDTH),
+        matrices=(elements, entries, WIDTH),
+        shift=(padded, WIDTH),
+        spare=(max(padded, count), WIDTH),
+    )
+    return Anchors(**own, **singles, is_blended=np.zeros(elements, np.int64))
 
 
 def _untouched(dtype: Any, **shapes: tuple[int, ...]) -> dict[str, Any]:
