@@ -1,4 +1,4 @@
-"""The sweep's problems: from a seed, a blend or a decoder's metric, and two points."""
+"""The sweep's problems: from a seed, a metric of one of three families, and two points."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -91,6 +91,30 @@ def draw_blend(seed: int) -> tuple[BlendKind, BlendedMetric, np.ndarray, np.ndar
     else:
         parts["rho" if kind.weighting == "local" else "gamma"] = sharpness / scale**2
         metric = BlendedMetric(scale * centers + shift, weighting=kind.weighting, **parts)
+    return kind, metric, scale * a + shift, scale * b + shift
+
+
+def draw_learned(seed: int) -> tuple[BlendKind, BlendedMetric, np.ndarray, np.ndarray]:
+    """Like `TangentLearner`'s metrics: many full tensors, a full Γ, and a base amid the data."""
+    rng = np.random.default_rng([seed, 2])
+    size = int(_between(rng, 4, 41))
+    count = int(_between(rng, 8, 41))
+    condition = _between(rng, 3, 1000)
+    kind = BlendKind(
+        size, count, "full", "global", condition, _between(rng, 0.1, 10), *_place_and_units(rng)
+    )
+    centers = rng.normal(size=(count, size))
+    rotations = np.linalg.qr(rng.normal(size=(count, size, size)))[0]
+    stretches = condition ** rng.uniform(-0.5, 0.5, (count, 1, size))
+    roots = rotations * np.sqrt(stretches * 3 ** rng.uniform(-1, 1, (count, 1, 1)))
+    shared, gate = np.eye(size) + rng.normal(size=(2, size, size)) / np.sqrt(4 * size)
+    tensors = shared.T @ roots @ roots.mT @ shared + 0.02 * np.eye(size)
+    typical = centers[rng.integers(count, size=21)] + 0.7 * rng.normal(size=(21, size))
+    sharpness = kind.lead / _median_lead(typical[1:] @ gate, centers @ gate, tensors, "global")
+    a, b = _placed(rng, np.median(typical, axis=0), typical[0], kind.place)
+    scale, shift = UNITS[kind.units]
+    gamma = sharpness / scale**2 * gate @ gate.T
+    metric = BlendedMetric(scale * centers + shift, tensors, weighting="global", gamma=gamma)
     return kind, metric, scale * a + shift, scale * b + shift
 
 

@@ -1,6 +1,6 @@
 """No silent error: solve seeded random problems, and check each Log with an independent solver.
 
-python -m benchmarks.sweep [--family blend|pullback] [--problems N] [--workers 2] [--warm]
+python -m benchmarks.sweep [--family blend|learned|pullback] [--problems N] [--workers 2] [--warm]
 
 It fails on any error over `tol`, and on any converged Log that it can't check and doesn't list.
 """
@@ -18,16 +18,18 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from benchmarks.problems import draw_blend, draw_pullback
+from benchmarks.problems import draw_blend, draw_learned, draw_pullback
 from benchmarks.shooting import Shooter
 from riemdask.geometry.solver import Curve, SolveOptions, solve_rows
 from riemdask.kernels.geodesics.algebra import values_at
 
 # How many problems each family has by default.
-PROBLEMS = {"blend": 20_000, "pullback": 5_000}
+PROBLEMS = {"blend": 20_000, "learned": 2_000, "pullback": 5_000}
+_DRAWS = {"blend": draw_blend, "learned": draw_learned, "pullback": draw_pullback}
 # The columns by which the results are grouped, each with its bins if it has any.
 GROUPS = {
     "blend": {"lead": [0, 0.1, 1, 10, 100], "condition": [1, 10, 100, 1000, 10_000], "form": None},
+    "learned": {"lead": [0.1, 1, 3, 10], "condition": [3, 10, 100, 1000]},
     "pullback": {
         "gain": [0.3, 1, 3, 10],
         "features": [0, 1, 2, 4, 8, 16],
@@ -43,13 +45,14 @@ UNCHECKABLE = {
     "blend": {
         17218: "too unstable to shoot in 116 features; in the nine that it spans, within 2e-10",
     },
+    "learned": {},
     "pullback": {},
 }
 
 
 def draw(seed: int, family: str = "blend") -> tuple[Any, Any, np.ndarray, np.ndarray]:
     """What kind of problem a seed is, its metric, and its two points."""
-    return draw_blend(seed) if family == "blend" else draw_pullback(seed)
+    return _DRAWS[family](seed)
 
 
 def check(
@@ -153,7 +156,7 @@ def summarise(family: str, table: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--family", choices=list(PROBLEMS), help="by default, both")
+    parser.add_argument("--family", choices=list(PROBLEMS), help="by default, all")
     parser.add_argument("--problems", type=int, help=f"of each family; by default {PROBLEMS}")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--tol", type=float, default=1e-6)

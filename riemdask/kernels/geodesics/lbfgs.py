@@ -70,7 +70,7 @@ def ring(work: Work, side: int, elements: int) -> View:
 
 @leaf
 def _remembered(work: Work) -> int:
-    """How many of the latest steps are used. Beside anchors, more would cost more than they save."""
+    """How many of the latest steps are used. With anchors, more cost more than they save."""
     stored = work.progress.stored
     if has_anchors(work) and work.curve.evaluations < _QUICK_EVALUATIONS:
         return min(stored, _QUICK_MEMORY)
