@@ -111,7 +111,8 @@ def draw_learned(seed: int) -> tuple[BlendKind, BlendedMetric, np.ndarray, np.nd
     tensors = shared.T @ roots @ roots.mT @ shared + 0.02 * np.eye(size)
     typical = centers[rng.integers(count, size=21)] + 0.7 * rng.normal(size=(21, size))
     sharpness = kind.lead / _median_lead(typical[1:] @ gate, centers @ gate, tensors, "global")
-    a, b = _placed(rng, np.median(typical, axis=0), typical[0], kind.place)
+    # Much farther out, shooting is too unstable to check a Log; estimators stay within the data.
+    a, b = _placed(rng, np.median(typical, axis=0), typical[0], kind.place, how_far=(2, 5))
     scale, shift = UNITS[kind.units]
     gamma = sharpness / scale**2 * gate @ gate.T
     metric = BlendedMetric(scale * centers + shift, tensors, weighting="global", gamma=gamma)
@@ -190,9 +191,9 @@ def _place_and_units(rng: np.random.Generator) -> tuple[str, str]:
 
 
 def _placed(
-    rng: np.random.Generator, a: np.ndarray, b: np.ndarray, place: str
+    rng: np.random.Generator, a: np.ndarray, b: np.ndarray, place: str, how_far: tuple = (10, 300)
 ) -> tuple[np.ndarray, np.ndarray]:
-    far = _between(rng, 10, 300)
+    far = _between(rng, *how_far)
     return {
         "among the data": (a, b),
         "far": (a, far * b),

@@ -119,7 +119,10 @@ class Shooter:
             jacobian = (legs - eye(*legs.shape, k=2 * size)).tocsc()[:, free.ravel()]
             if not np.isfinite(jacobian.data).all():
                 return None
-            factors = splu(jacobian, permc_spec="NATURAL")
+            try:
+                factors = splu(jacobian, permc_spec="NATURAL")
+            except RuntimeError:  # it is singular
+                return None
             last = np.inf
             # The Jacobian costs 2 D times what the gaps do, so it is kept while it contracts.
             while True:

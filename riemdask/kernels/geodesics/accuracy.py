@@ -54,12 +54,13 @@ def estimate_error(work: Work, for_log: bool, roughness: float, doubt: float) ->
     curve = work.curve
     progress = work.progress
     frame = work.frame
+    stride = progress.stride + progress.anchor_error
     if for_log:
         gap = abs(norm(frame, frame.inverse, curve.momentum) / curve.length - 1)
-        of_descent = doubt * progress.stride * progress.sensitivity
+        of_descent = doubt * stride * progress.sensitivity
     else:
         gap = 0.0
-        of_descent = (doubt * progress.stride) ** 2
+        of_descent = (doubt * stride) ** 2
     by_change = error_by_change(work, for_log, roughness)
     of_mesh = max(max(by_change, _SAFETY * gap), ERROR_PER_ROUGHNESS * roughness)
     return max(of_mesh, 0.5 * of_mesh + of_descent)

@@ -18,8 +18,8 @@ from riemdask.kernels.lanes import WIDTH, load, maximum, spread, store, total
 from riemdask.kernels.matmul import product
 from riemdask.kernels.views import View, shaped
 
-# An anchor serves while its error is below this share of the step that is being tried. So an
-# accepted curve's is far below what the error estimate allows for unfinished descent.
+# An anchor serves while its error is below this share of the step that is being tried.
+# The error estimate counts what is left as unfinished descent.
 _LEEWAY = 0.03
 _LEEWAY_IN_SINGLE = 0.2
 # A new anchor keeps the last one's matrices if they are true to this share of the leeway.
@@ -42,7 +42,10 @@ def lower(work: Work, e: int, weights: View, speeds: View) -> float:
     mismatch = _mismatch(work, e, weights) if may_reuse or anchors.is_blended[e] else np.inf
     if may_reuse and mismatch + stride < leeway:
         drift = _push(work, e)
-        if drift * (mismatch + drift) < leeway * stride:
+        error = drift * (mismatch + drift)
+        if error < leeway * stride:
+            if not is_single(work):
+                work.progress.anchor_error = max(work.progress.anchor_error, error)
             _mix(work.momentum[e], speeds, anchors.lowered[e], weights, work.velocity[e])
             for r in range(len(speeds)):
                 store(speeds, r, 2.0 * load(speeds, r) - load(anchors.speeds, (e, r)))

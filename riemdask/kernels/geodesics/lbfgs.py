@@ -249,7 +249,7 @@ def descend(work: Work, target: float, for_log: bool, ahead: bool) -> tuple[int,
         if number > 0:
             progress.contraction = min(1.0, stride / progress.stride)
         progress.stride = stride
-        remaining = stride
+        remaining = stride + progress.anchor_error
         if ahead:
             remaining *= progress.contraction
         if for_log:

@@ -41,6 +41,7 @@ def evaluate(work: Work) -> None:
     kind = work.field.kind
     start = work.by_feature[_START]
     offset = work.by_feature[OFFSET]
+    work.progress.anchor_error = 0.0
     for e in range(elements):
         u = work.velocity[e]
         integrate(offset, start, u, e, elements)

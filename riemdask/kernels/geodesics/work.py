@@ -82,6 +82,7 @@ class Progress(Struct):
     sharpness: float = 0  # by which the logits are scaled
     sensitivity: float = 0  # the largest change of the Log for each unit of step
     stride: float = 0  # the next step's length, relative to the curve's
+    anchor_error: float = 0  # by which anchors may have falsified that; 0 in a draft
     contraction: float = 0  # of the stride, by the last step
     misjudged: float = 0  # the largest share of a step's slope that was left at its end
     caution: float = 0  # by which descent's target is scaled
