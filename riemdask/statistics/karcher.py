@@ -10,28 +10,27 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from riemdask.chunked import Samples, as_samples
+from riemdask.chunked import Samples
 from riemdask.chunked.estimator import progress_bar
 from riemdask.errors import FLAG_OPTION, InputError, SolverError
 from riemdask.geometry import Metric
 from riemdask.geometry.solver import SolveOptions
-from riemdask.statistics import step_control
-from riemdask.statistics.passes import Chunk, LogMap, Logs, NormalFrame, SolveTally, sum_over_chunks
-from riemdask.statistics.starting import central_start, spread_rows
+from riemdask.statistics import rehearsal, step_control
+from riemdask.statistics.centroid import Overview
+from riemdask.statistics.passes import (
+    FEWEST_ROWS_TO_DRAFT,
+    Chunk,
+    LogMap,
+    Logs,
+    NormalFrame,
+    SolveTally,
+    sum_over_chunks,
+)
+from riemdask.statistics.rehearsal import Rehearsal
+from riemdask.statistics.starting import central_start
 from riemdask.statistics.state import Callback, MeanState, Reading
-from riemdask.statistics.step_control import LOOSEST_TOL, WARM_TOL, Rehearsal
+from riemdask.statistics.step_control import LOOSEST_TOL, REHEARSED_TOL, WARM_TOL
 
-# Rehearsals use at most this share of the rows, and save time only from this many rows on.
-_SAMPLE_SHARE = 1 / 16
-FEWEST_ROWS_TO_SAMPLE = 8192
-# The sample travels in the graph, so it is kept to 8 MB unless that leaves too few rows.
-_SAMPLE_VALUES = 2**20
-_SAMPLE_ROWS = (128, 4096)
-_FENCE_ROWS = 256
-# A value is an outlier if it lies this many times farther from its column's median than the
-# `_USUAL_SHARE` quantile of such distances.
-_FENCE = 100
-_USUAL_SHARE = 0.9
 _NEAR_OVERFLOW = 1e140
 
 
@@ -146,9 +145,11 @@ class MeanSearch:
         if trial.error is not None:
             with self.samples.naming_rows():
                 raise trial.error
-        summarise = partial(_pass_sums, log_map.frame, self.summarise if may_be_last else None)
-        (sums, extra), tally = sum_over_chunks(trial.logs, summarise, *self.aligned)
-        reading = _reading(log_map.frame, sums, tally)
+        frame = log_map.frame
+        in_sample = partial(rehearsal.sample_sums, frame, self.samples.n_samples, self._sample_size)
+        summarise = partial(_pass_sums, frame, in_sample, self.summarise if may_be_last else None)
+        (sums, sampled, extra), tally = sum_over_chunks(trial.logs, summarise, *self.aligned)
+        reading = _reading(frame, sums, sampled, tally)
         if may_be_last:
             self.last = Pass(reading, trial.logs, extra)
         return reading
@@ -171,16 +172,18 @@ class MeanSearch:
         flat = is_flat(self.metric)
         # A flat metric's centroid, or a given start, may be the answer: only a full pass can tell.
         may_be_the_mean = point is not None or flat
-        log_tol = tol if may_be_the_mean else max(LOOSEST_TOL, tol)
-        rehearsal = Rehearsal(self.metric, self._measure_sample, log_tol)
+        loosest = REHEARSED_TOL if self._sample_size else LOOSEST_TOL
+        log_tol = tol if may_be_the_mean else max(loosest, tol)
+        n_rehearsed = 0
         if point is None:
             flagging = self.on_failure == "flag"
-            centroid = self._centroid(robust=flagging)
+            overview = self._overview
+            centroid = overview.robust_centroid if flagging else overview.centroid
             can_fail = not flat or np.abs(centroid).max() > _NEAR_OVERFLOW
-            if can_fail and not flagging and self._is_outlier(centroid):
+            if can_fail and not flagging and overview.is_outlier(centroid):
                 # From a centroid that outliers dragged off, every row fails. A pass from the robust
                 # one raises first, and names the row that is to blame.
-                yield from self.measure(self._centroid(robust=True), max(LOOSEST_TOL, tol))
+                yield from self.measure(overview.robust_centroid, max(LOOSEST_TOL, tol))
             warm = self.shift is not None and not flat
             if warm:
                 point = centroid + self.shift
@@ -188,20 +191,24 @@ class MeanSearch:
                 log_tol = max(WARM_TOL, tol)
             else:
                 point = central_start(self.metric, self.samples, self.weights, centroid, power=2)
-            if self._can_rehearse:
-                rows = self._replace_outliers(self._sample) if flagging else self._sample
-                point = rehearsal.start(point, centroid - rows.mean(axis=0), warm)
+            if self._sample_size:
+                rows = overview.without_outliers(overview.rows) if flagging else overview.rows
+                trying = self._rehearsal(max(loosest, tol))
+                point = trying.start(point, centroid - rows.mean(axis=0), warm)
+                n_rehearsed = trying.n_solves
         reading = yield from self.measure(point, log_tol)
-        reading = replace(reading, n_solves=reading.n_solves + rehearsal.n_solves)
-        return step_control.first_state(reading, tol, log_tol, self.samples.n_samples)
+        reading = replace(reading, n_solves=reading.n_solves + n_rehearsed)
+        state = step_control.first_state(reading, tol, log_tol, self.samples.n_samples)
+        return self._planned(state, log_tol)
 
     def _next_pass(self, state: MeanState, max_iter: int) -> Trials[MeanState]:
         step_control.require_hope(state, max_iter)
-        # A rehearsal rests on differences between near points, in which the Logs' errors cancel.
-        sample_tol = max(state.log_tol, 10 * state.tol)
-        rehearsal = Rehearsal(self.metric, self._measure_sample, sample_tol)
-        if state.rehearse and self._can_rehearse:
-            state = replace(state, step=rehearsal.improve(state.best, state.step))
+        n_rehearsed = 0
+        if state.rehearse and self._sample_size:
+            trying = self._rehearsal(step_control.rehearsal_tol(state))
+            contraction = step_control.contraction_of(state, self._usual_contraction)
+            state = replace(state, step=trying.improve(state.best, state.step, contraction))
+            n_rehearsed = trying.n_solves
         try:
             point = step_control.end_of_step(state, self.metric)
             reading = yield from self.measure(point, state.log_tol, state.left_out)
@@ -210,59 +217,35 @@ class MeanSearch:
             if shorter is None:
                 raise
         else:
-            reading = replace(reading, n_solves=reading.n_solves + rehearsal.n_solves)
-            return step_control.judge(state, reading, self.metric)
+            reading = replace(reading, n_solves=reading.n_solves + n_rehearsed)
+            return self._planned(step_control.judge(state, reading, self.metric), state.log_tol)
         return (yield from self._next_pass(shorter, max_iter))
 
+    def _planned(self, state: MeanState, last_tol: float) -> MeanState:
+        """With the next pass's tolerance fitted to drafts, if the data are large enough for any."""
+        moved_on = state.history[-1]["accepted"] and not state.converged
+        if not moved_on or self.samples.n_samples < FEWEST_ROWS_TO_DRAFT or is_flat(self.metric):
+            return state
+        return step_control.drafting_on(state, last_tol, self._usual_contraction)
+
+    def _rehearsal(self, log_tol: float) -> Rehearsal:
+        return Rehearsal(self._overview.sample, self.metric, self.options, self.on_failure, log_tol)
+
     @property
-    def _can_rehearse(self) -> bool:
+    def _sample_size(self) -> int:
         # A sample of weighted rows could miss the few that carry most of the weight.
-        enough = self.weights is None and self.samples.n_samples >= FEWEST_ROWS_TO_SAMPLE
-        return enough and not is_flat(self.metric)
+        if self.weights is not None or is_flat(self.metric):
+            return 0
+        return rehearsal.sample_size(self.samples.n_samples, self.samples.n_features)
+
+    @property
+    def _usual_contraction(self) -> float:
+        size = self._sample_size
+        return rehearsal.usual_contraction(size) if size else step_control.USUAL_CONTRACTION
 
     @cached_property
-    def _sample(self) -> np.ndarray:
-        """Rows to rehearse on, gathered once. Their error depends only on their number."""
-        most = np.clip(_SAMPLE_VALUES // self.samples.n_features, *_SAMPLE_ROWS)
-        count = min(math.ceil(self.samples.n_samples * _SAMPLE_SHARE), most)
-        return spread_rows(self.samples, count)
-
-    def _measure_sample(self, point: np.ndarray, log_tol: float) -> Reading:
-        """A pass over the sample, whose `residual_error` is a sampling error.
-
-        The error of the rows' chords is known from the two centroids, so only that of the Logs'
-        differences from the chords is counted.
-        """
-        log_map = LogMap.at(self.metric, point, self.options, on_failure=self.on_failure)
-        logs = log_map.logs(as_samples(self._sample), log_tol=log_tol)
-        summarise = partial(_pass_sums, log_map.frame, partial(_chord_gaps, log_map.frame))
-        (sums, chord_gaps), tally = sum_over_chunks(logs, summarise, logs.samples.data)
-        reading = _reading(log_map.frame, sums, tally)
-        n_solved = sums[0]
-        sampling_error = math.sqrt(chord_gaps / (reading.variance or 1)) / n_solved
-        return replace(reading, residual_error=sampling_error)
-
-    def _is_outlier(self, point: np.ndarray) -> bool:
-        return not np.array_equal(self._replace_outliers(point), point)
-
-    @cached_property
-    def _replace_outliers(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A function that replaces outlying values by their column's median, for a centroid."""
-        rows = spread_rows(self.samples, min(self.samples.n_samples, _FENCE_ROWS))
-        median = np.quantile(rows, 0.5, axis=0, method="lower")
-        usual = np.quantile(np.abs(rows - median), _USUAL_SHARE, axis=0, method="lower")
-        # A feature that is mostly constant has no scale of its own.
-        scale = np.where(usual > 0, usual, usual.max())
-        return partial(_outliers_to_median, median, _FENCE * scale)
-
-    def _centroid(self, robust: bool) -> np.ndarray:
-        """The weighted Euclidean mean, exact along a feature that doesn't vary."""
-        weights = [] if self.weights is None else [self.weights]
-        extent = partial(_extent, self._replace_outliers if robust else np.asarray)
-        weight, total, *bounds = self.samples.reduce(
-            extent, *weights, name="centroid", combine=_join_extents
-        )
-        return np.clip(total / weight, *bounds)
+    def _overview(self) -> Overview:
+        return Overview.of(self.samples, self.weights, self._sample_size)
 
 
 def is_flat(metric: Metric) -> bool:
@@ -275,7 +258,7 @@ def _mean_sums(frame: NormalFrame, chunk: Chunk) -> tuple[Any, ...]:
     weighted = chunk.weights * chunk.distance
     return (
         float(chunk.weights.sum()),
-        chunk.weights @ frame.to_logs(chunk.coordinates),
+        rehearsal.total_log(frame, chunk.coordinates, chunk.weights),
         float(weighted @ chunk.distance),
         float(weighted @ chunk.error),
         2 * float(weighted @ (chunk.distance * chunk.error)),
@@ -283,21 +266,21 @@ def _mean_sums(frame: NormalFrame, chunk: Chunk) -> tuple[Any, ...]:
 
 
 def _pass_sums(
-    frame: NormalFrame, extra: Callable[..., Any] | None, chunk: Chunk, *aligned: np.ndarray
-) -> tuple[Any, Any]:
+    frame: NormalFrame,
+    in_sample: Callable[[Chunk], Any],
+    extra: Callable[..., Any] | None,
+    chunk: Chunk,
+    *aligned: np.ndarray,
+) -> tuple[Any, Any, Any]:
     sums = _mean_sums(frame, chunk)
     extra_sums = extra(chunk, *aligned) if extra else ()
-    return sums, extra_sums
+    return sums, in_sample(chunk), extra_sums
 
 
-def _chord_gaps(frame: NormalFrame, chunk: Chunk, rows: np.ndarray) -> float:
-    """The sum of the squared gaps between the solved rows' Logs and their chords."""
-    solved = chunk.weights > 0
-    chords = frame.from_logs(rows[solved] - frame.point)
-    return float(((chunk.coordinates[solved] - chords) ** 2).sum())
-
-
-def _reading(frame: NormalFrame, sums: tuple[Any, ...], tally: SolveTally) -> Reading:
+def _reading(
+    frame: NormalFrame, sums: tuple[Any, ...], sampled: tuple[Any, ...], tally: SolveTally
+) -> Reading:
+    n_sampled, sample_total = sampled
     weight, *totals = sums
     mean_log, variance, log_error, variance_error = (total / weight for total in totals)
     # A step below the spacing of floats can't move the point, and would keep the search going.
@@ -310,27 +293,6 @@ def _reading(frame: NormalFrame, sums: tuple[Any, ...], tally: SolveTally) -> Re
         residual=float(np.linalg.norm(frame.from_logs(mean_log))) / spread,
         residual_error=log_error / spread,
         variance_error=variance_error,
+        sample_log=sample_total / n_sampled if n_sampled else None,
         **vars(tally),
     )
-
-
-def _outliers_to_median(median: np.ndarray, reach: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(rows - median) > reach, median, rows)
-
-
-def _extent(
-    prepare: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, weights: np.ndarray | None = None
-) -> tuple[Any, ...]:
-    """The total weight, the weighted sum of the rows, and the bounds of those that have weight."""
-    rows = prepare(rows)
-    if weights is None:
-        weights = np.ones(len(rows))
-    counted = rows[weights > 0]
-    low = counted.min(axis=0, initial=np.inf)
-    high = counted.max(axis=0, initial=-np.inf)
-    return float(weights.sum()), weights @ rows, low, high
-
-
-def _join_extents(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
-    joins = (np.add, np.add, np.minimum, np.maximum)
-    return tuple(join(a, b) for join, a, b in zip(joins, left, right, strict=True))

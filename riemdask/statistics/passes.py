@@ -29,8 +29,8 @@ _DISTANCE = -3
 _ERROR = -2
 _STATUS = -1
 # A draft is an unchecked solve in single precision. It serves only looser tolerances than this.
-_FINEST_DRAFT = 5e-6
-_FEWEST_ROWS_TO_DRAFT = 500
+FINEST_DRAFT = 5e-6
+FEWEST_ROWS_TO_DRAFT = 500
 _DEFAULTS = SolveOptions()
 
 
@@ -43,12 +43,14 @@ class Chunk:
     coordinates : ndarray, shape (n, D)
     distance, error, weights : ndarray, shape (n,)
         `error` is the solver's estimate, relative to the distance.
+    first_row : int
     """
 
     coordinates: np.ndarray
     distance: np.ndarray
     error: np.ndarray
     weights: np.ndarray
+    first_row: int
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,7 @@ class LogMap:
         A row that misses `log_tol` fails only if it misses the options' tolerance too.
         The rows at the positions `left_out` are flagged whatever their solves give.
         """
-        many = samples.n_samples >= _FEWEST_ROWS_TO_DRAFT
+        many = samples.n_samples >= FEWEST_ROWS_TO_DRAFT
         solve = partial(self._table, log_tol=log_tol, left_out=left_out, many=many)
         aligned = [] if weights is None else [weights]
         width = samples.n_features + len(_COLUMNS)
@@ -270,7 +272,7 @@ class LogMap:
             rows = np.where(weights[:, None] > 0, rows, base)
         tol = log_tol or self.options.tol
         # A looser pass only steers the next one, so nothing rests on its Logs being checked.
-        draft = many and tol > max(self.options.tol, _FINEST_DRAFT)
+        draft = many and tol > max(self.options.tol, FINEST_DRAFT)
         options = replace(self.options, tol=tol, draft=draft)
         solved = solve_rows(self.metric, rows, base, options)
         logs = solved.log
@@ -328,12 +330,12 @@ def _summarise(
     else:
         weights = np.ones(len(table))
     n_solves = int(np.count_nonzero(weights))
-    flagged = nan_rows(table)
+    flagged = np.isnan(table[:, _DISTANCE])
     positions = first_row + np.flatnonzero(flagged & (weights > 0))
     if flagged.any():
         table = np.where(flagged[:, None], 0.0, table)
         weights = np.where(flagged, 0.0, weights)
-    chunk = Chunk(table[:, :_DISTANCE], table[:, _DISTANCE], table[:, _ERROR], weights)
+    chunk = Chunk(table[:, :_DISTANCE], table[:, _DISTANCE], table[:, _ERROR], weights, first_row)
     tally = SolveTally(n_solves, float(chunk.error.max(initial=0)), tuple(positions.tolist()))
     return summarise(chunk, *aligned), tally
 

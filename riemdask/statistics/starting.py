@@ -17,12 +17,22 @@ _CLEARLY_LESS = 0.8
 
 
 def spread_rows(samples: Samples, count: int) -> np.ndarray:
+    return samples.take(spread_positions(samples.n_samples, count))[0]
+
+
+def spread_positions(n_rows: int, count: int) -> np.ndarray:
     """One row from each of `count` equal runs, in step with no period of the data.
 
     A fixed stride would take all of them from one source where a file alternates between two.
     """
-    starts = np.arange(count + 1) * samples.n_samples // count
-    return samples.take(starts[:-1] + (_offsets(count) * np.diff(starts)).astype(int))[0]
+    starts = np.arange(count + 1) * n_rows // max(count, 1)
+    return starts[:-1] + (_offsets(count) * np.diff(starts)).astype(int)
+
+
+def positions_among(n_rows: int, count: int, first_row: int, size: int) -> np.ndarray:
+    """Where the `spread_positions` lie within a chunk of `size` rows."""
+    places = spread_positions(n_rows, count) - first_row
+    return places[(places >= 0) & (places < size)]
 
 
 def central_start(

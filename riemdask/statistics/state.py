@@ -10,7 +10,7 @@ import pandas as pd
 
 from riemdask.errors import StoreError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _POSITIONS = ("flagged", "recovered", "left_out")
 _HISTORY = {
     "residual": float,
@@ -38,6 +38,8 @@ class Reading:
         How far the solves' estimated errors could move each, if all pointed the same way.
     flagged : tuple of int
         The positions of the unsolved rows, which count in none of the above.
+    sample_log : ndarray, shape (D,), or None
+        The mean Log of the rows on which steps are rehearsed, if there are such.
     """
 
     point: np.ndarray
@@ -49,6 +51,7 @@ class Reading:
     worst_error: float
     n_solves: int
     flagged: tuple[int, ...] = ()
+    sample_log: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

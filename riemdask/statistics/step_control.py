@@ -1,8 +1,8 @@
 """The steps toward the mean: which to propose, whether to take it, and when to stop."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from riemdask.errors import SolverError
 from riemdask.geometry import Metric
 from riemdask.geometry.solver import exp_rows
-from riemdask.statistics.passes import NormalFrame
+from riemdask.statistics.passes import FINEST_DRAFT, NormalFrame
 from riemdask.statistics.state import MeanState, Reading
 
 LOOSEST_TOL = 1e-3
+# A rehearsal measures the error of the pass before it, which may therefore be looser.
+REHEARSED_TOL = 1e-2
 WARM_TOL = 1e-5
 _TIGHTEST_TOL = 1e-12
 # Logs are solved at most this many times more tightly than `tol`.
@@ -21,15 +23,17 @@ _MOST_TIGHTENING = 100
 # Secants kept for L-BFGS.
 _MEMORY = 8
 # The ratio of one pass's residual to the last, until one has been measured.
-_USUAL_CONTRACTION = 0.05
+USUAL_CONTRACTION = 0.05
 # Relative to the root-mean-square distance. Over a shorter step the variance is a parabola.
 _SHORT_STEP = 1e-3
 _MOST_JUMPS = 4
 _MOST_RETREATS = 4
 # The variance's curvature is 1 in flat space. A secant far outside this range measured a jump.
 _CURVATURES = (1e-3, 1e3)
-_MOST_REHEARSALS = 6
-_WITHIN_NOISE = 1.3
+# The mean of many drafts errs by about this share of their tolerance.
+_DRAFT_BIAS = 0.03
+# A checked pass is worth trying if its residual is expected to be within this share of `tol`.
+_LIKELY_TO_PASS = 0.9
 
 
 def first_state(reading: Reading, tol: float, log_tol: float, n_samples: int) -> MeanState:
@@ -117,19 +121,51 @@ def _next_log_tol(state: MeanState) -> float:
     """The next pass's tolerance: loose far from the mean, and `tol` or tighter near it."""
     best = state.best
     tol = state.tol
-    previous = state.trail[-2].residual if len(state.trail) > 1 else 0.0
-    contraction = min(best.residual / previous, 1.0) if previous else _USUAL_CONTRACTION
+    contraction = contraction_of(state, USUAL_CONTRACTION)
     if state.log_tol > tol:
         # Aim well below the residual that the next pass is likely to find.
         wanted = max(0.3 * contraction * best.residual, tol)
-        # Whole decades, so that rounding in the sums can't change what the solver is asked.
-        return min(state.log_tol, tol * 10.0 ** math.floor(math.log10(wanted / tol)))
+        return min(state.log_tol, _in_decades(wanted, tol))
     # Tighten the solves if their error takes half of `tol`, or hides the progress.
     no_room = best.residual < tol / 2 < best.residual_error
     in_the_noise = contraction > 0.5 and best.residual < 2 * best.residual_error
     if no_room or in_the_noise:
         return max(state.log_tol / 10, tol / _MOST_TIGHTENING, _TIGHTEST_TOL)
     return state.log_tol
+
+
+def drafting_on(state: MeanState, last_tol: float, usual_contraction: float) -> MeanState:
+    """After a pass of drafts at `last_tol`: with another of those next, unless the end is near.
+
+    Drafts cost well under half as much as checked Logs, so a checked pass that fails is a loss.
+    """
+    contraction = contraction_of(state, usual_contraction)
+    expected = contraction * state.best.residual
+    if contraction > 0.5 or last_tol <= max(state.tol, FINEST_DRAFT):
+        return state
+    if expected <= _LIKELY_TO_PASS * state.tol:
+        return replace(state, log_tol=state.tol)
+    # Their error is to stay below the residual that the step after them would leave.
+    wanted = max(contraction * expected / _DRAFT_BIAS, 10 * state.tol)
+    log_tol = min(last_tol, _in_decades(wanted, state.tol))
+    return replace(state, log_tol=log_tol) if log_tol > FINEST_DRAFT else state
+
+
+def rehearsal_tol(state: MeanState) -> float:
+    """The tolerance at which solves err by less than the sample's own curvature does."""
+    wanted = min(max(state.best.residual / 3, 10 * state.tol), REHEARSED_TOL)
+    return _in_decades(max(wanted, state.tol), state.tol)
+
+
+def contraction_of(state: MeanState, usual: float) -> float:
+    """The ratio of the last residual to the one before it."""
+    previous = state.trail[-2].residual if len(state.trail) > 1 else 0.0
+    return min(state.best.residual / previous, 1.0) if previous else usual
+
+
+def _in_decades(wanted: float, tol: float) -> float:
+    """Rounded down, so that rounding in the sums can't change what the solver is asked."""
+    return tol * 10.0 ** math.floor(math.log10(wanted / tol) + 1e-9)
 
 
 def _is_short(state: MeanState, frame: NormalFrame) -> bool:
@@ -197,74 +233,3 @@ def quasi_newton_step(trail: Sequence[Reading], frame: NormalFrame) -> np.ndarra
     if length > reach:
         step = step * (reach / length)
     return frame.to_logs(step)
-
-
-@dataclass(eq=False)
-class Rehearsal:
-    """Tries steps on a sample of the rows, before a pass over all of them is spent on one.
-
-    The sample's mean Log is off by its sampling error, but that error barely changes from one
-    point to the next. Once it is subtracted, the sample can finish most of the way by itself.
-
-    Attributes
-    ----------
-    n_solves : int
-        Those made so far.
-    """
-
-    metric: Metric
-    measure_sample: Callable[[np.ndarray, float], Reading]
-    log_tol: float
-    n_solves: int = 0
-
-    def start(self, point: np.ndarray, gap: np.ndarray, warm: bool) -> np.ndarray:
-        """A first guess at the mean.
-
-        `gap`, the data's centroid less the sample's, stands in for the sampling error.
-        A `warm` point is a guess already, and takes one step if the sample can tell it is off.
-        """
-        try:
-            sampled = self._measure(point)
-            guess = replace(sampled, mean_log=sampled.mean_log + gap)
-            if not warm:
-                return self._exp(self._improve(guess, sampled, guess.mean_log), point)
-            off = np.linalg.norm(NormalFrame.at(self.metric, point).from_logs(guess.mean_log))
-            noise = sampled.residual_error * math.sqrt(sampled.variance)
-            return point if off <= _WITHIN_NOISE * noise else self._exp(guess.mean_log, point)
-        except SolverError:
-            # The full pass meets the same row, and names it.
-            return point
-
-    def improve(self, whole: Reading, step: np.ndarray) -> np.ndarray:
-        """A better step than `step` from the point of a full pass, or else that one."""
-        try:
-            return self._improve(whole, self._measure(whole.point), step)
-        except SolverError:
-            return step
-
-    def _improve(self, whole: Reading, sampled: Reading, proposed: np.ndarray) -> np.ndarray:
-        frame = NormalFrame.at(self.metric, whole.point)
-        sampling_error = whole.mean_log - sampled.mean_log
-        # Points here are steps from the base, in its tangent space.
-        trail = [replace(whole, point=np.zeros_like(proposed))]
-        step = proposed
-        sizes = [np.linalg.norm(frame.from_logs(whole.mean_log))]
-        # Beyond this, the sample's curvature differs too much from the data's.
-        goal = 0.1 * sizes[0] / math.sqrt(sampled.n_solves)
-        for _ in range(_MOST_REHEARSALS):
-            mean_log = self._measure(self._exp(step, whole.point)).mean_log + sampling_error
-            trail.append(replace(whole, point=step, mean_log=mean_log))
-            sizes.append(np.linalg.norm(frame.from_logs(mean_log)))
-            step = step + quasi_newton_step(trail, frame)
-            # If it keeps falling at this rate, the next size is within the goal.
-            if sizes[-1] ** 2 <= goal * sizes[-2]:
-                break
-        return step if sizes[-1] < sizes[0] / 2 else proposed
-
-    def _measure(self, point: np.ndarray) -> Reading:
-        reading = self.measure_sample(point, self.log_tol)
-        self.n_solves += reading.n_solves
-        return reading
-
-    def _exp(self, step: np.ndarray, base: np.ndarray) -> np.ndarray:
-        return exp_rows(self.metric, step[None], base)[0]
