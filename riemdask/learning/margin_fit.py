@@ -12,9 +12,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from riemdask.geometry.tensors import times
+from riemdask.geometry.tensors import times, times_each
 from riemdask.kernels.lmnn.hinges import hinge
-from riemdask.learning.impostors import ALLOWED_ERROR, ImpostorSearch, target_neighbors
+from riemdask.learning.impostors import ALLOWED_ERROR, find_impostors, target_neighbors
 from riemdask.learning.margin_loss import Loss, Problem, power, prior_weight
 
 _logger = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ _STIFF_ROUND = 200
 # L-BFGS remembers up to this many steps of a stiff fit, within this many numbers.
 _STIFF_HISTORY = 100
 _HISTORY_VALUES = 10_000_000
+# Beyond this many features, the Hessian costs more than the steps that it saves.
+_MOST_CURVED = 400
 # The best multiple of the identity is sought among these scales, on the pairs of so many rows.
 _PROBE_ANCHORS = 128
 _PROBE_RIVALS = 1024
@@ -118,13 +120,12 @@ def _descend(
     searched: tuple[np.ndarray, np.ndarray] | None = None
     n_iter = 0
     steps = _FIRST_ROUND
-    search = ImpostorSearch(problem.points, problem.bounds)
     while True:
         margins = 1 + _target_distances(problem, factors).max(axis=1)
         if searched is None or not _still_covers(*searched, factors, margins):
             reach = _SLACK * margins
             searched = (factors, reach)
-            impostors, thinned = _search(search, problem, factors, reach, n_groups)
+            impostors, thinned = _search(problem, factors, reach, n_groups)
             # Earlier impostors stay on the list, or the next round could let them back in.
             if known and thinned == n_groups and sum(map(len, known)) <= 2 * _PAIR_LIMIT:
                 impostors = [np.union1d(*both) for both in zip(known, impostors, strict=True)]
@@ -142,18 +143,27 @@ def _descend(
         if n_iter >= _PATIENCE and not stiff:
             near = loss.target_distances(factors)
             stiff = bool(near.mean() > _LOPSIDED * np.median(near))
-        improve = _improve_stiff if stiff else _improve
-        factors, taken = improve(loss, factors, value, min(steps, max_iter - n_iter), tol)
+        allowed = min(steps, max_iter - n_iter)
+        if stiff:
+            factors, taken = _improve_stiff(loss, factors, value, allowed, tol)
+        # The first list of impostors is too short to show the curvature.
+        elif n_iter and _can_hold_curvature(factors):
+            factors, taken = _improve_curved(loss, factors, value, gradient, allowed, tol)
+        else:
+            factors, taken = _improve(loss, factors, value, allowed, tol)
         n_iter += max(taken, 1)
         steps = min(2 * steps, _STIFF_ROUND if stiff else _LONGEST_ROUND)
 
 
 def _search(
-    search: ImpostorSearch, problem: Problem, factors: np.ndarray, reach: np.ndarray, n_groups: int
+    problem: Problem, factors: np.ndarray, reach: np.ndarray, n_groups: int
 ) -> tuple[list[np.ndarray], int]:
     """Impostors, and the number of groups, raised from `n_groups` until they are few enough."""
+    each = problem.for_each_class(factors)
     while True:
-        impostors = search(problem.for_each_class(factors), reach, n_groups, _PAIR_LIMIT)
+        impostors = find_impostors(
+            problem.points, problem.bounds, each, reach, n_groups, _PAIR_LIMIT
+        )
         if impostors is not None:
             return impostors, n_groups
         n_groups *= 2
@@ -178,6 +188,26 @@ def _improve(
     unit = 0.1 * np.linalg.norm(factors)
     chart = _Chart(factors / unit, lambda x: unit * x, lambda g: g * (unit / (1 + value)))
     return _minimize(loss, chart, value, tol, maxiter=steps)
+
+
+def _can_hold_curvature(factors: np.ndarray) -> bool:
+    size = factors.shape[1]
+    return factors.ndim == 2 and size <= _MOST_CURVED and factors.size * size <= _HISTORY_VALUES
+
+
+def _improve_curved(
+    loss: Loss, factors: np.ndarray, value: float, gradient: np.ndarray, steps: int, tol: float
+) -> tuple[np.ndarray, int]:
+    """Up to `steps` of L-BFGS for diagonal factors, in units where each one's Hessian is near I."""
+    roots = np.linalg.inv(np.linalg.cholesky(loss.curvature(factors, gradient)))
+    # L-BFGS's first step has length 1, and is to be Newton's.
+    unit = np.linalg.norm(times_each(gradient, roots))
+    chart = _Chart(
+        np.zeros(factors.shape),
+        lambda x: factors + unit * times_each(x, roots.transpose(0, 2, 1)),
+        lambda g: times_each(g, roots) * (unit / (1 + value)),
+    )
+    return _minimize(loss, chart, value, tol, maxiter=steps, maxcor=_LONGEST_ROUND)
 
 
 def _improve_stiff(

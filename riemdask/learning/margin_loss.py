@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 
 from riemdask.geometry.tensors import times
 from riemdask.kernels.lmnn.hinges import (
+    ROUNDING,
     hinge,
     laplacian_product,
     squared_distances,
@@ -23,6 +24,7 @@ from riemdask.kernels.lmnn.hinges import (
 
 _VALUES_FOR_THREADS = 500_000
 _MOST_THREADS = 4
+_PAIRS_AT_ONCE = 512
 
 
 def each_class(n_values: int, function: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -72,7 +74,7 @@ class Loss:
         + λ Σ_r (tr(prior M_r) − log det(prior M_r) − D)
 
     j is a target neighbour of i, l is an impostor, and d(i, ·) is the squared distance in the
-    tensor of the second row's class. `impostors` is as an `ImpostorSearch` returns it.
+    tensor of the second row's class. `impostors` is as `find_impostors` returns it.
     """
 
     def __init__(self, problem: Problem, impostors: list[np.ndarray], weight: float) -> None:
@@ -122,13 +124,30 @@ class Loss:
             total[r % len(factors)] += self.distances[r].gradient(np.abs(slopes)) / 2
         return total
 
+    def curvature(self, factors: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """For each diagonal factor, roughly its own block (D, D) of the Hessian; positive definite.
+
+        The hinges' second derivatives are smoothed, since the pairs move on from where they are.
+        """
+        near, far = self._measure(factors)
+        above, below = (self._slopes(near + shift, far)[1] for shift in (ROUNDING, -ROUNDING))
+        bends = [np.abs(a - b) / (2 * ROUNDING) for a, b in zip(above, below, strict=True)]
+        size = self.problem.points.size
+        total = np.zeros((*factors.shape, factors.shape[1]))
+        for r, part in enumerate(each_class(size, _PairDistances.quartics, self.distances, bends)):
+            total[r % len(factors)] += part
+        diagonal = 4 * self.prior_weight / factors**2 + np.abs(gradient / factors)
+        return 4 * total + diagonal[:, :, None] * np.eye(factors.shape[1])
+
     def target_distances(self, factors: np.ndarray) -> np.ndarray:
         """Squared distances (n, k) to the target neighbours."""
         return self._measure(factors)[0]
 
     def _pair_terms(self, factors: np.ndarray) -> tuple[float, list[np.ndarray]]:
         """Pull and push, and for each class their derivative in the distance of each pair."""
-        near, far = self._measure(factors)
+        return self._slopes(*self._measure(factors))
+
+    def _slopes(self, near: np.ndarray, far: list[np.ndarray]) -> tuple[float, list[np.ndarray]]:
         margins = 1 + near
         near_slopes = np.zeros(near.shape)
         pushes = [
@@ -186,6 +205,19 @@ class _PairDistances:
         if not self.full:
             return 2 * self.factor * weighted_squares(self.points, slopes, *self.pairs)
         return 2 * self.points.T @ laplacian_product(self.mapped, slopes, *self.pairs)
+
+    def quartics(self, weights: np.ndarray) -> np.ndarray:
+        """Σ weights · u uᵀ for u = L δ², at the diagonal factor of the last call."""
+        bent = np.flatnonzero(weights)
+        total = np.zeros((len(self.factor),) * 2)
+        for start in range(0, len(bent), _PAIRS_AT_ONCE):
+            some = bent[start : start + _PAIRS_AT_ONCE]
+            first, second = (self.points[rows[some]] for rows in self.pairs)
+            first -= second
+            first *= first
+            first *= np.sqrt(weights[some, None])
+            total += first.T @ first
+        return total * np.outer(self.factor, self.factor)
 
 
 def power(tensor: np.ndarray, exponent: float) -> np.ndarray:

@@ -50,6 +50,7 @@ def calls():
         hinges.weighted_squares: (points, weights, *pairs),
         hinges.laplacian_product: (points, weights, *pairs),
         hinges.hinge: (points, weights, pairs[0], weights, np.zeros((30, 2))),
+        hinges.scaled_offsets: (points, pairs[0], np.ones(2), np.ones(2), np.zeros((30, 4))),
         hinges.smallest_columns: (scores, 2),
         tours.centroids: (points.T.copy(), weights, 4),
         tours.shortest_tour: (np.linalg.norm(points[:9] - points[:9, None], axis=2),),

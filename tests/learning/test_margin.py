@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from sklearn.neighbors import NearestNeighbors
 
 from riemdask.learning import margin_fit
-from riemdask.learning.impostors import ImpostorSearch, nearest_rows, target_neighbors
+from riemdask.learning.impostors import find_impostors, nearest_rows, target_neighbors
 from riemdask.learning.margin_loss import Loss, Problem, prior_weight
 from tests.marks import slow
 
@@ -28,7 +28,7 @@ def small_problem(full, n_tensors=3):
 
 def all_pairs(problem, factors):
     each = problem.for_each_class(factors)
-    return ImpostorSearch(problem.points, BOUNDS)(each, np.full(30, 1e9), 1, 10**6)
+    return find_impostors(problem.points, BOUNDS, each, np.full(30, 1e9), 1, 10**6)
 
 
 def square(array):
@@ -81,10 +81,10 @@ def test_the_working_set_reaches_the_minimum_over_all_pairs(full):
 
 def test_groups_keep_exactly_the_pairs_that_are_equal_modulo_their_number():
     problem, factors = small_problem(False)
-    find_impostors = partial(ImpostorSearch(problem.points, BOUNDS), factors, np.full(30, 1e9))
-    for every, kept in zip(all_pairs(problem, factors), find_impostors(4, 10**6), strict=True):
+    search = partial(find_impostors, problem.points, BOUNDS, factors, np.full(30, 1e9))
+    for every, kept in zip(all_pairs(problem, factors), search(4, 10**6), strict=True):
         assert_array_equal(np.sort(kept), every[every // 30 % 4 == every % 30 % 4])
-    assert find_impostors(1, 50) is None
+    assert search(1, 50) is None
 
 
 def test_thinned_impostors_give_nearly_the_same_tensors(monkeypatch):
@@ -106,12 +106,11 @@ def test_nearest_rows_across_blocks():
 
 
 @pytest.mark.parametrize("full", [False, slow(True)])
-def test_tasks_threads_and_spared_searches_change_no_bit(full, monkeypatch):
+def test_threads_and_spared_searches_change_no_bit(full, monkeypatch):
     points = np.random.default_rng(0).normal(size=(360, 4)) + np.arange(360)[:, None] // 30 % 5
     settings = {"n_neighbors": 2, "full": full, "shared": False, "max_iter": 300, "tol": 1e-4}
     fit = partial(margin_fit.fit_margins, points, np.arange(0, 361, 30), **settings)
     plain = fit()
-    monkeypatch.setattr("riemdask.learning.impostors._PRODUCTS_FOR_TASKS", 0)
     monkeypatch.setattr("riemdask.learning.margin_loss._VALUES_FOR_THREADS", 0)
     assert_array_equal(fit().tensors, plain.tensors)
     monkeypatch.setattr(margin_fit, "_still_covers", lambda *_: False)
@@ -121,8 +120,22 @@ def test_tasks_threads_and_spared_searches_change_no_bit(full, monkeypatch):
 @pytest.mark.parametrize("remote", [0, 1e5])
 def test_rounding_hides_no_impostor(remote):
     points = np.random.default_rng(1).normal(size=(30, 3)) + remote * (np.arange(30)[:, None] % 2)
-    found = ImpostorSearch(points, BOUNDS)(np.ones((len(BOUNDS) - 1, 3)), np.full(30, 3.0), 1, 999)
+    found = find_impostors(points, BOUNDS, np.ones((len(BOUNDS) - 1, 3)), np.full(30, 3.0), 1, 999)
     classes = np.repeat(np.arange(len(BOUNDS) - 1), np.diff(BOUNDS))
     near = ((points[:, None] - points) ** 2).sum(axis=2) < 3
     expected = np.flatnonzero(near & (classes[:, None] != classes))
     assert_array_equal(np.sort(np.concatenate(found)), expected)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_hessian_saves_steps_and_leads_to_the_same_minimum(shared, monkeypatch):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(400, 20)) @ rng.normal(size=(20, 20))
+    points += 2 * rng.normal(size=(4, 20)).repeat(100, axis=0)
+    settings = {"n_neighbors": 3, "full": False, "shared": shared, "max_iter": 500, "tol": 1e-4}
+    fit = partial(margin_fit.fit_margins, points, np.arange(0, 401, 100), **settings)
+    curved = fit()
+    monkeypatch.setattr(margin_fit, "_MOST_CURVED", 0)
+    plain = fit()
+    assert curved.n_iter < plain.n_iter
+    assert curved.loss == pytest.approx(plain.loss, rel=1e-6)

@@ -93,6 +93,23 @@ def hinge(
 
 
 @kernel
+def scaled_offsets(
+    points: np.ndarray, rows: np.ndarray, middle: np.ndarray, scale: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """Begin each row of `out` with (points[row] − middle) · scale. Returns their squared norms."""
+    norms = np.empty(len(rows))
+    for at in range(len(rows)):
+        row = rows[at]
+        total = 0.0
+        for d in range(points.shape[1]):
+            offset = (points[row, d] - middle[d]) * scale[d]
+            out[at, d] = offset
+            total += offset * offset
+        norms[at] = total
+    return norms
+
+
+@kernel
 def smallest_columns(block: np.ndarray, count: int) -> np.ndarray:
     """Where each row's `count` smallest entries are, (rows, count); ties go to the earlier."""
     columns = np.zeros((block.shape[0], count), np.int64)
