@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from riemdask import _source  # noqa: F401 (notes which code this process has loaded)
+from riemdask._imports import collections_held as _collections_held
 from riemdask._version import __version__
 from riemdask.errors import InputError, RiemdaskWarning, SolverError, StoreError
 
@@ -127,12 +128,17 @@ _LAYERS = {
 }
 
 
+def _load(layer: str) -> Any:
+    with _collections_held():
+        return import_module(f"riemdask.{layer}")
+
+
 def __getattr__(name: str) -> Any:
     if name == "plot":
-        return import_module("riemdask.plot")
+        return _load("plot")
     for layer, names in _LAYERS.items():
         if name in names:
-            return getattr(import_module(f"riemdask.{layer}"), name)
+            return getattr(_load(layer), name)
     raise AttributeError(f"module 'riemdask' has no attribute {name!r}")
 
 

@@ -6,12 +6,14 @@ import gc
 import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 import click
 from tqdm import tqdm
 
+from riemdask._imports import collections_held
 from riemdask._version import __version__
 from riemdask.errors import RiemdaskWarning
 from riemdask.pipeline.cluster.forking import workers_warming
@@ -141,6 +143,14 @@ def main(quiet: bool, verbose: bool) -> None:
     atexit.register(gc.freeze)
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """For imports, whose objects last as long as the command and so need never be collected."""
+    with collections_held():
+        yield
+        gc.freeze()
+
+
 @main.command()
 @click.option(
     "--output", default="riemdask-demo", show_default=True, metavar="DIR", help="Where to write."
@@ -149,8 +159,9 @@ def main(quiet: bool, verbose: bool) -> None:
 def demo(output: str, workers: int | None) -> None:
     """Map and classify scikit-learn's bundled digits."""
     click.get_current_context().with_resource(workers_warming())
-    from riemdask.pipeline.commands.demo import write_demo
-    from riemdask.pipeline.config_file import load_config
+    with _loading():
+        from riemdask.pipeline.commands.demo import write_demo
+        from riemdask.pipeline.config_file import load_config
 
     _run(load_config(write_demo(output), workers=workers))
 
@@ -164,7 +175,8 @@ def demo(output: str, workers: int | None) -> None:
 @input_flags
 def init(files: tuple[str, ...], config: str, force: bool, options: InputOptions) -> None:
     """Write a commented configuration that fits your data."""
-    from riemdask.pipeline.commands.init import init as write_configuration
+    with _loading():
+        from riemdask.pipeline.commands.init import init as write_configuration
 
     click.echo(write_configuration(files, config, options, force=force))
 
@@ -185,7 +197,8 @@ def run(config: str, **overrides: Any) -> None:
     """
     if overrides["scheduler"] is None:
         click.get_current_context().with_resource(workers_warming())
-    from riemdask.pipeline.config_file import load_config
+    with _loading():
+        from riemdask.pipeline.config_file import load_config
 
     _run(load_config(config, **overrides))
 
@@ -206,7 +219,8 @@ def predict(
     RESULTS is the run's output folder, which is only read. Columns are matched by name, and a
     column of labels or targets is not needed.
     """
-    from riemdask.pipeline.commands.predict import predict as write_predictions
+    with _loading():
+        from riemdask.pipeline.commands.predict import predict as write_predictions
 
     click.echo(write_predictions(results, files, options, output, force=force), err=True)
 
@@ -231,8 +245,9 @@ def status(folder: str) -> None:
 @input_flags
 def ingest(files: tuple[str, ...], store: str, options: InputOptions) -> None:
     """Copy data files into a chunked, checksummed zarr store."""
-    from riemdask.pipeline.ingest import describe
-    from riemdask.pipeline.ingest import ingest as copy_to_store
+    with _loading():
+        from riemdask.pipeline.ingest import describe
+        from riemdask.pipeline.ingest import ingest as copy_to_store
 
     click.echo(describe(copy_to_store(files, store, options)))
     click.echo(f"Wrote {store}.")
@@ -284,8 +299,9 @@ def correlate(
 
     All pairs are tested, or each column against --target.
     """
-    from riemdask.pipeline.cluster.settings import ClusterSettings
-    from riemdask.pipeline.commands.correlate import correlate_file
+    with _loading():
+        from riemdask.pipeline.cluster.settings import ClusterSettings
+        from riemdask.pipeline.commands.correlate import correlate_file
 
     cluster = None
     if workers is not None or scheduler is not None:

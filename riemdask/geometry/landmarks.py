@@ -1,5 +1,6 @@
 """The graph of landmarks whose shortest paths give a metric's starting curves."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import lru_cache
@@ -123,13 +124,25 @@ def _fill_box(
 
 def box_around(white: np.ndarray) -> Callable[[int], np.ndarray]:
     """A function that draws so many more points, spread evenly around these."""
-    from scipy.stats.qmc import Halton  # slow to import, and only few dimensions need it
-
     margin = _MARGIN * np.ptp(white, axis=0).max() * (1 + 2 / len(white))
     low = white.min(axis=0) - margin
     span = np.ptp(white, axis=0) + 2 * margin
-    box = Halton(white.shape[1], scramble=False)
-    return lambda count: low + span * box.random(count)
+    numbers = itertools.count()
+    return lambda count: low + span * _halton(np.fromiter(numbers, int, count), white.shape[1])
+
+
+def _halton(numbers: np.ndarray, size: int) -> np.ndarray:
+    """These points of Halton's sequence. SciPy's takes half a second to import."""
+    primes = (n for n in itertools.count(2) if all(n % factor for factor in range(2, n)))
+    bases = np.fromiter(primes, int, size)
+    points = np.zeros((len(numbers), size))
+    rest = numbers[:, None]
+    unit = 1 / bases
+    while rest.any():
+        rest, digits = np.divmod(rest, bases)
+        points += digits * unit
+        unit /= bases
+    return points
 
 
 def edges_among(white: np.ndarray) -> list[np.ndarray]:

@@ -27,6 +27,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from riemdask.errors import RiemdaskError
 from riemdask.kernels.linking import LanesCompiler, LeafCompiler
@@ -73,8 +74,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def prepare_to_load() -> None:
-    """Fill numba's tables, as the first kernel to be loaded otherwise does: half a second."""
-    cpu_target.target_context.refresh()
+    """Start numba's runtime. Its other tables take half a second, and serve only the compiler."""
+    rtsys.initialize(cpu_target.target_context)
 
 
 def is_cached(dispatcher: Any) -> bool:
@@ -170,7 +171,7 @@ class _KernelCache(NullCache):
         self._folder = _folder_name(_family(function), _CHECKS_BOUNDS)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        prepare_to_load()
         if _bounds_setting_changed():
             return None
         name = self._file_name(sig, target_context.codegen())

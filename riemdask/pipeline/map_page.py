@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import dask.array as da
@@ -89,8 +90,8 @@ class MapPage:
         ]
 
 
-def write_map_page(page: MapPage, subject: Subject, data: Prepared) -> Record | None:
-    """What the summary says of it; None if the run places no rows."""
+def draw_map_page(page: MapPage, subject: Subject, data: Prepared) -> tuple[str, Record] | None:
+    """Its text, and what the summary says of it; None if the run places no rows."""
     from riemdask.plot.explorer.standalone import page_of
 
     results = subject.results
@@ -113,8 +114,7 @@ def write_map_page(page: MapPage, subject: Subject, data: Prepared) -> Record | 
     )
     caption = f"{counted(len(index), 'row')}, {_CAPTIONS[name]}."
     text = page_of(exhibit, title_of(subject), caption, runs.REPORT)
-    data.stages.output.place(page.name).write(text.encode(errors="replace"))
-    return {"file": page.name, "places": name, "n_rows": len(exhibit.places)}
+    return text, {"file": page.name, "places": name, "n_rows": len(exhibit.places)}
 
 
 def _placing(subject: Subject) -> str | None:
@@ -151,7 +151,14 @@ def _images(X: da.Array, data: Prepared) -> da.Array | None:
     """Also of a field of two dimensions, with the north at the top."""
     if (grid := data.rows.field) is None:
         shape = data.image_shape
-        return X.reshape(len(X), *shape) if shape and is_image(shape) else None
+        if not (shape and is_image(shape)):
+            return None
+        # Unlike Dask's own reshape, this joins the task that reads the chunk.
+        chunks = (X.chunks[0], *((size,) for size in shape))
+        meta = np.empty((0,) * len(chunks), X.dtype)
+        unfold = methodcaller("reshape", -1, *shape)
+        added = list(range(2, len(chunks)))
+        return X.rechunk({1: -1}).map_blocks(unfold, chunks=chunks, new_axis=added, meta=meta)
     if len(grid.shape) != 2:
         return None
     pictures = grid.unstack(X)

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +13,10 @@ import xarray as xr
 
 from riemdask.errors import Status
 from riemdask.pipeline.analyses import Analysis, all_analyses
-from riemdask.pipeline.map_page import MapPage, write_map_page
+from riemdask.pipeline.map_page import MapPage, draw_map_page
 from riemdask.pipeline.noise import effective_count
 from riemdask.pipeline.prepared import Mapped, Prepared
-from riemdask.pipeline.report.chapter import Subject
+from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.report.fields import are_times
 from riemdask.pipeline.report.page import render_page
 from riemdask.pipeline.report.trust import far_row_remarks
@@ -78,9 +80,18 @@ def write_run(
         }
 
     with stages.step("report"):
-        subject = Subject(results, summary())
-        analysed["explore"] = map_page and write_map_page(map_page, subject, data)
-        page = render_report(results, summary(), data.model.estimators)
+        subject = Subject(results, summary(), data.model.estimators)
+        # The map mostly waits for the workers and for zlib, and the figures are drawn meanwhile.
+        beside = ThreadPoolExecutor(1)
+        drawing = map_page and beside.submit(draw_map_page, map_page, subject, data)
+        beside.shutdown(wait=False)
+        chapters = _chapters(subject)
+        analysed["explore"] = None
+        if drawing and (drawn := drawing.result()):
+            text, record = drawn
+            place(record["file"]).write(text.encode(errors="replace"))
+            analysed["explore"] = record
+        page = render_page(replace(subject, summary=summary()), chapters)
         place(runs.REPORT).write(page.encode(errors="replace"))
     return summary()
 
@@ -101,7 +112,11 @@ def render_report(
         The model's, by the names of their stores, for the figures that need one.
     """
     subject = Subject(results, summary, estimators or {})
-    return render_page(subject, [*filter(None, (kind.report(subject) for kind in all_analyses()))])
+    return render_page(subject, _chapters(subject))
+
+
+def _chapters(subject: Subject) -> list[Chapter]:
+    return [*filter(None, (kind.report(subject) for kind in all_analyses()))]
 
 
 def headlines(summary: dict[str, Any]) -> list[str]:

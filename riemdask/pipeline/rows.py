@@ -20,6 +20,7 @@ from riemdask.errors import SolverError
 from riemdask.learning.classes import lacks_label
 from riemdask.pipeline.split import merge
 from riemdask.storage.checksums import digest
+from riemdask.storage.lazy import at_hand
 from riemdask.storage.options import INPUT_ROW
 from riemdask.storage.readers.arrays import identifiers_of
 from riemdask.wording import quoted
@@ -150,7 +151,9 @@ class Part:
         """Which rows (n,) have a "label", or a "target": every one of its columns."""
         if role not in self.data:
             return np.zeros(self.size, bool)
-        return ~lacks_label(self.data[role].values)
+        if self.data[role].dtype.kind in "biu":  # these have no gaps, and needn't be read
+            return np.ones(self.size, bool)
+        return ~lacks_label(at_hand(self.data[role]).values)
 
     def where(self, keep: np.ndarray) -> "Part":
         return replace(

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -190,6 +191,7 @@ def parameters_of(estimators: Iterable[Any]) -> list[tuple[str, Record]]:
     return [(type(estimator).__name__, estimator.get_params()) for estimator in estimators]
 
 
+@cache
 def versions() -> dict[str, str]:
     found = {"riemdask": __version__, "python": platform.python_version()}
     for package in _PACKAGES:

@@ -29,6 +29,8 @@ Index = tuple[int, ...]
 # How `Manifest.to_bytes` begins. zarr, which rewrites the root for other programs, indents it.
 _OPENING = b'{"zarr_format":3,"node_type":"group","attributes":{"riemdask_format":1,'
 _CRC_BYTES = 4
+# The CRC-32C of any bytes that end in their own. Checking this spares a copy of the rest.
+_CRC_OF_SEALED = 0x48674BC7
 _ZSTD_LEVEL = 1
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
@@ -116,8 +118,11 @@ def write_chunk(store: Location, spec: ArraySpec, index: Index, values: np.ndarr
         raise InputError(f"A chunk of {spec.name} has shape {np.shape(values)}, not {shape}.")
     if dtype.hasobject and not all(isinstance(value, str) for value in np.ravel(values)):
         raise InputError(f"{spec.name} can't be stored: it mixes text with other objects.")
-    padded = np.full(spec.chunk_shape, "" if dtype.hasobject else 0, dtype)
-    padded[_corner(shape)] = values
+    if shape == spec.chunk_shape and type(values) is np.ndarray and values.dtype == dtype:
+        padded = values
+    else:
+        padded = np.full(spec.chunk_shape, "" if dtype.hasobject else 0, dtype)
+        padded[_corner(shape)] = values
     content = bytes(VLenUTF8().encode(padded.ravel())) if dtype.hasobject else padded.tobytes()
     if spec.compressed:
         content = bytes(Zstd(_ZSTD_LEVEL).encode(content))
@@ -130,17 +135,16 @@ def read_chunk(store: Location, spec: ArraySpec, index: Index, crc: int) -> np.n
     """Read one chunk, whose CRC-32C was `crc` when the store was committed."""
     chunk = f"Chunk {spec.key(index)} of {store}"
     try:
-        content = (store / spec.key(index)).read()
+        whole = (store / spec.key(index)).read()
     except FileNotFoundError:
         raise StoreError(
             f"{chunk} is missing. The store is damaged, was replaced after it was opened, or "
             "is out of this machine's reach.",
             store,
         ) from None
-    trailer = content[-_CRC_BYTES:]
-    content = content[:-_CRC_BYTES]
-    found = google_crc32c.value(content)
-    if not content or found != int.from_bytes(trailer, "little"):
+    found = int.from_bytes(whole[-_CRC_BYTES:], "little")
+    content: Any = memoryview(whole)[:-_CRC_BYTES]
+    if not content or google_crc32c.value(whole) != _CRC_OF_SEALED:
         raise StoreError(f"{chunk} is damaged: it is cut short or fails its checksum.", store)
     if found != crc:
         raise StoreError(

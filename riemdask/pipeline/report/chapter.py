@@ -12,6 +12,7 @@ import dask.array as da
 import matplotlib.style
 import numpy as np
 import xarray as xr
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from riemdask.learning.classes import lacks_label
@@ -27,6 +28,8 @@ RARE_TRAIT = "They may share a rare word or a gap. To see the rest better, leave
 _NEARLY_ALL = 0.9
 _MOST_NARROW_COLUMNS = 4
 _MOST_NARROW_LETTERS = 48
+_SVG_DPI = 72
+_MARGIN_INCHES = 0.1
 _STYLE = {
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     "svg.fonttype": "none",
@@ -172,10 +175,15 @@ def picture(
     # A user's matplotlibrc, with LaTeX say, has no bearing on the page.
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        figure = Figure(figsize=size, layout="constrained")
+        figure = Figure(figsize=size, dpi=_SVG_DPI, layout="constrained")
+        FigureCanvasSVG(figure)
         draw(ax=figure.add_subplot())
+        # Left to lay the figure out or to crop it, `savefig` would draw everything twice.
+        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+        figure.set_layout_engine(None)
+        # Figures side by side must keep equal sizes.
+        crop = figure.get_tightbbox().padded(_MARGIN_INCHES) if wide else None
         metadata = {"Date": None, "Creator": None}
-        crop = "tight" if wide else None  # figures side by side must keep equal sizes
         figure.savefig(image, format="svg", dpi=150, bbox_inches=crop, metadata=metadata)
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     return Picture(source, caption, wide)

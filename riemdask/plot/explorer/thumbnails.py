@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,7 @@ _JPEG_BLOCK = 8
 _TRIED_STRIPS = 30
 # Lossless if there is room. Past the last of these, the images shrink.
 _FORMS: list[dict[str, Any]] = [
-    {"format": "png"},
+    {"format": "png", "compress_type": zlib.Z_RLE},
     *({"format": "jpeg", "quality": q, "subsampling": 0, "optimize": True} for q in (85, 65, 50)),
 ]
 _SHRINKING = 0.8
@@ -49,18 +50,18 @@ def gather_images(images: Any, rows: np.ndarray) -> np.ndarray:
 
     They shrink inside their chunks, so that no process holds them all at their full size.
     """
-    if images.ndim == 3:
-        images = images[..., None]
-    images = images[..., :3]
-    _, height, width, channels = images.shape
+    _, height, width, *colours = images.shape
+    channels = min(*colours, 3) if colours else 1
     room = math.sqrt(_MOST_VALUES / (len(rows) * height * width * channels))
     size = _scaled(height, width, min(1, room, _LONGEST_SIDE / max(height, width)))
     if isinstance(images, da.Array):
         kept = take_rows(images, np.isin(np.arange(len(images)), rows))
-        whole = kept.rechunk({1: -1, 2: -1, 3: -1})
+        whole = kept.rechunk(dict.fromkeys(range(1, kept.ndim), -1))
         chunks = (whole.chunks[0], *((length,) for length in (*size, channels)))
         meta = np.empty((0,) * 4, np.float32)
-        small = whole.map_blocks(partial(_shrunk, size=size), chunks=chunks, meta=meta).compute()
+        shrink = partial(_shrunk, size=size)
+        added = None if colours else 3
+        small = whole.map_blocks(shrink, chunks=chunks, new_axis=added, meta=meta).compute()
     else:
         pieces = np.array_split(rows, math.ceil(len(rows) * height * width / 2**22))
         small = np.concatenate([_shrunk(images[piece], size) for piece in pieces if len(piece)])
@@ -107,6 +108,7 @@ def _scaled(height: int, width: int, factor: float) -> tuple[int, int]:
 
 def _shrunk(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Each new pixel is the mean of those that it covers."""
+    images = images[..., None] if images.ndim == 3 else images[..., :3]
     for axis, length in enumerate(size, 1):
         if length < images.shape[axis]:
             edges = np.arange(length + 1) * images.shape[axis] // length

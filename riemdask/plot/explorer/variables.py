@@ -77,6 +77,8 @@ def spelled(values: pd.Index) -> list[str]:
     if isinstance(values, pd.MultiIndex):
         levels = (spelled(values.get_level_values(at)) for at in range(values.nlevels))
         return [", ".join(parts) for parts in zip(*levels, strict=True)]
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
+        return list(map(str, values.tolist()))
     if values.dtype.kind == "f":
         texts = [str(value).removesuffix(".0") for value in values.to_numpy(na_value=np.nan)]
     elif values.dtype.kind in "mM":

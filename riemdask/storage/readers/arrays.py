@@ -7,6 +7,7 @@ from functools import partial
 from posixpath import basename
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -183,7 +184,8 @@ def one_array(dataset: xr.Dataset, source: str, role: str) -> np.ndarray:
     if len(dataset.data_vars) != 1:
         raise InputError(f"{source} must hold one array to be the {role}, not {list(dataset)}.")
     (array,) = dataset.data_vars.values()
-    return _role_values(array.compute(scheduler="synchronous"), role, source)
+    # A scheduler's name would have Dask import `distributed` as well, which is slow.
+    return _role_values(array.compute(scheduler=dask.get), role, source)
 
 
 def _samples(dataset: xr.Dataset, source: str, options: InputOptions) -> xr.DataArray:

@@ -1,5 +1,6 @@
 """The formats that are read, and which of them a file has."""
 
+import contextlib
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from riemdask.storage.readers.parquet import open_parquet
 from riemdask.storage.readers.parts import TableFile
 from riemdask.storage.readers.sources import is_plain, opened
 from riemdask.storage.readers.workbook import open_workbook
-from riemdask.storage.readers.zarr_nodes import open_zarr
+from riemdask.storage.store_format import NotOurStore
+from riemdask.storage.stores import open_store
 
 Content = TableFile | xr.Dataset
 
@@ -25,6 +27,17 @@ _ZIP = b"PK\x03\x04"
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _HDF5 = b"\x89HDF"
 _IDX = tuple(b"\0\0" + code for code in IDX_TYPES)
+
+
+def open_zarr(store: Location, options: InputOptions) -> xr.Dataset:
+    """Our own store if it is one, which is read without zarr's slow import."""
+    with contextlib.suppress(NotOurStore):
+        dataset = open_store(store)
+        dataset.encoding["checked"] = True
+        return dataset
+    from riemdask.storage.readers.zarr_nodes import open_nodes
+
+    return open_nodes(store, options)
 
 
 @dataclass(frozen=True)

@@ -22,17 +22,11 @@ from riemdask.storage.readers.groups import choose_group
 from riemdask.storage.readers.paths import natural_order
 from riemdask.storage.readers.sources import reading
 from riemdask.storage.readers.variables import Contents, lazy_dataset
-from riemdask.storage.store_format import NotOurStore
-from riemdask.storage.stores import open_store
 from riemdask.wording import counted
 
 
-def open_zarr(store: Location, options: InputOptions) -> xr.Dataset:
-    """Our own store if it is one, and otherwise any array or group of format 2 or 3."""
-    with contextlib.suppress(NotOurStore):
-        dataset = open_store(store)
-        dataset.encoding["checked"] = True
-        return dataset
+def open_nodes(store: Location, options: InputOptions) -> xr.Dataset:
+    """Any array or group of format 2 or 3."""
     if not store.is_zarr():
         raise StoreError(
             f"{store} is a folder, but not a whole zarr store: it has no zarr.json, .zgroup or "
