@@ -15,6 +15,9 @@ from dask.layers import ArraySliceDep
 _CHUNK_BYTES = 4 * 2**20
 _FEWEST_ROWS = 512
 _CHUNKS_WANTED = 32
+# Wide rows may fill a larger chunk, or the tasks and their D × D sums would rival the work.
+_WIDE_ROWS = 2048
+_WIDE_CHUNK_BYTES = 16 * 2**20
 # Very wide rows come fewer at a time, since a task holds several copies of its chunk.
 _MOST_CHUNK_BYTES = 64 * 2**20
 
@@ -25,7 +28,8 @@ def default_chunk_rows(n_rows: int, n_features: int) -> int:
     """Rows in a chunk. Only the shape decides, so the bits of a sum don't depend on the cluster."""
     row_bytes = 8 * max(n_features, 1)
     fewest = min(_FEWEST_ROWS, math.ceil(_MOST_CHUNK_BYTES / row_bytes))
-    return max(fewest, min(math.ceil(n_rows / _CHUNKS_WANTED), _CHUNK_BYTES // row_bytes))
+    most = max(_CHUNK_BYTES // row_bytes, min(_WIDE_ROWS, _WIDE_CHUNK_BYTES // row_bytes))
+    return max(fewest, min(math.ceil(n_rows / _CHUNKS_WANTED), most))
 
 
 def map_blocks(

@@ -86,6 +86,8 @@ class MeanSearch:
         From the centroid to the mean, as it was for similar rows: a search then starts there.
     last : Pass or None
         The latest of those passes.
+    direct : bool
+        As in `MeanState`.
     """
 
     samples: Samples
@@ -98,6 +100,7 @@ class MeanSearch:
     aligned: tuple[da.Array, ...] = ()
     shift: np.ndarray | None = None
     last: Pass | None = None
+    direct: bool = False
 
     @property
     def fits_in_memory(self) -> bool:
@@ -114,6 +117,7 @@ class MeanSearch:
         """Iterate to the converged state: from an earlier state, a point, or else the centroid."""
         state = start if isinstance(start, MeanState) else None
         done = state.n_iter if state else 0
+        self.direct = state is not None and state.direct
         with progress_bar("Karcher mean", "pass", progress, done) as bar:
             while state is None or not state.converged:
                 if state is None:
@@ -138,7 +142,8 @@ class MeanSearch:
     ) -> Trials[Reading]:
         """One pass over all rows, with their Logs solved to `log_tol`."""
         log_map = LogMap.at(self.metric, point, self.options, self.coordinates, self.on_failure)
-        trial = Trial(log_map.logs(self.samples, self.weights, log_tol=log_tol, left_out=left_out))
+        solving: dict[str, Any] = {"log_tol": log_tol, "left_out": left_out, "direct": self.direct}
+        trial = Trial(log_map.logs(self.samples, self.weights, **solving))
         may_be_last = log_tol == self.options.tol
         if may_be_last:
             yield trial
@@ -196,10 +201,11 @@ class MeanSearch:
                 trying = self._rehearsal(max(loosest, tol))
                 point = trying.start(point, centroid - rows.mean(axis=0), warm)
                 n_rehearsed = trying.n_solves
+                self.direct = trying.direct
         reading = yield from self.measure(point, log_tol)
         reading = replace(reading, n_solves=reading.n_solves + n_rehearsed)
         state = step_control.first_state(reading, tol, log_tol, self.samples.n_samples)
-        return self._planned(state, log_tol)
+        return self._planned(replace(state, direct=self.direct), log_tol)
 
     def _next_pass(self, state: MeanState, max_iter: int) -> Trials[MeanState]:
         step_control.require_hope(state, max_iter)
@@ -229,7 +235,8 @@ class MeanSearch:
         return step_control.drafting_on(state, last_tol, self._usual_contraction)
 
     def _rehearsal(self, log_tol: float) -> Rehearsal:
-        return Rehearsal(self._overview.sample, self.metric, self.options, self.on_failure, log_tol)
+        sample = self._overview.sample
+        return Rehearsal(sample, self.metric, self.options, self.on_failure, log_tol, self.direct)
 
     @property
     def _sample_size(self) -> int:

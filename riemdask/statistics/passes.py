@@ -43,7 +43,6 @@ class Chunk:
     coordinates : ndarray, shape (n, D)
     distance, error, weights : ndarray, shape (n,)
         `error` is the solver's estimate, relative to the distance.
-    first_row : int
     """
 
     coordinates: np.ndarray
@@ -215,14 +214,19 @@ class LogMap:
         *,
         log_tol: float | None = None,
         left_out: Sequence[int] = (),
+        direct: bool = False,
     ) -> Logs:
-        """The Logs for a pass. Rows of no weight are not solved.
+        """The Logs for a pass. Rows of no weight are not solved. `direct` drafts try no detours.
 
         A row that misses `log_tol` fails only if it misses the options' tolerance too.
         The rows at the positions `left_out` are flagged whatever their solves give.
         """
         many = samples.n_samples >= FEWEST_ROWS_TO_DRAFT
-        solve = partial(self._table, log_tol=log_tol, left_out=left_out, many=many)
+        options = replace(self.options, tol=log_tol or self.options.tol)
+        # A looser pass only steers the next one, so nothing rests on its Logs being checked.
+        if many and options.tol > max(self.options.tol, FINEST_DRAFT):
+            options = replace(options, draft=True, search="chord" if direct else options.search)
+        solve = partial(self._table, options=options, left_out=left_out)
         aligned = [] if weights is None else [weights]
         width = samples.n_features + len(_COLUMNS)
         table = samples.map(solve, *aligned, name="log", width=width, offset=True)
@@ -260,9 +264,8 @@ class LogMap:
         weights: np.ndarray | None = None,
         *,
         first_row: int,
-        log_tol: float | None = None,
+        options: SolveOptions | None = None,
         left_out: Sequence[int] = (),
-        many: bool = False,
     ) -> np.ndarray:
         base = self.frame.point
         if self.edges:
@@ -270,10 +273,7 @@ class LogMap:
         if weights is not None and not weights.all():
             # The geodesic from the base to itself is free, and the rows keep their numbers.
             rows = np.where(weights[:, None] > 0, rows, base)
-        tol = log_tol or self.options.tol
-        # A looser pass only steers the next one, so nothing rests on its Logs being checked.
-        draft = many and tol > max(self.options.tol, FINEST_DRAFT)
-        options = replace(self.options, tol=tol, draft=draft)
+        options = options or self.options
         solved = solve_rows(self.metric, rows, base, options)
         logs = solved.log
         distance = solved.distance

@@ -9,9 +9,15 @@ import numpy as np
 
 from riemdask.chunked import Samples
 from riemdask.errors import SolverError
-from riemdask.geometry import Metric
+from riemdask.geometry import BlendedMetric, Metric
 from riemdask.geometry.solver import SolveOptions, exp_rows
-from riemdask.statistics.passes import Chunk, LogMap, NormalFrame, sum_over_chunks
+from riemdask.statistics.passes import (
+    FEWEST_ROWS_TO_DRAFT,
+    Chunk,
+    LogMap,
+    NormalFrame,
+    sum_over_chunks,
+)
 from riemdask.statistics.starting import positions_among
 from riemdask.statistics.state import Reading
 from riemdask.statistics.step_control import quasi_newton_step
@@ -30,6 +36,8 @@ _CURVATURE_ERROR = 0.3
 _NEGLIGIBLE = 0.3
 _MOST_REHEARSALS = 6
 _WITHIN_NOISE = 1.3
+# In fewer features, some rows outside the sample may well take a detour.
+_ROOMY_FEATURES = 16
 
 
 def sample_size(n_rows: int, n_features: int) -> int:
@@ -69,6 +77,8 @@ class Rehearsal:
     ----------
     log_tol : float
         The tolerance of the sample's solves.
+    direct : bool
+        Whether drafts skip the search for detours. `start` finds out if they may.
     n_solves : int
         Those made so far.
     """
@@ -78,6 +88,7 @@ class Rehearsal:
     options: SolveOptions
     on_failure: str
     log_tol: float
+    direct: bool
     n_solves: int = 0
 
     def start(self, point: np.ndarray, gap: np.ndarray, warm: bool) -> np.ndarray:
@@ -89,6 +100,7 @@ class Rehearsal:
         try:
             frame = NormalFrame.at(self.metric, point)
             mean_log, variance, noise = self._measure(point)
+            self._drop_idle_detours(point, variance)
             pull = mean_log + gap
             off = np.linalg.norm(frame.from_logs(pull))
             if warm and off <= _WITHIN_NOISE * noise:
@@ -119,6 +131,17 @@ class Rehearsal:
         except SolverError:
             return step
 
+    def _drop_idle_detours(self, point: np.ndarray, variance: float) -> None:
+        """Go `direct` if that changes no row's distance: the search takes a quarter of a draft."""
+        metric = self.metric
+        is_plain = isinstance(metric, BlendedMetric) and metric.background is None
+        is_roomy = metric.n_features >= _ROOMY_FEATURES
+        drafts = self.log_tol > self.options.tol and self.sample.n_samples >= FEWEST_ROWS_TO_DRAFT
+        if is_plain and is_roomy and drafts and self.options.search == "detours":
+            trial = replace(self, direct=True, n_solves=0)
+            self.direct = trial._measure(point)[1] == variance
+            self.n_solves += trial.n_solves
+
     def _improve(
         self, whole: Reading, frame: NormalFrame, error: np.ndarray, step: np.ndarray, left: float
     ) -> np.ndarray:
@@ -144,7 +167,7 @@ class Rehearsal:
         differences from the chords is counted.
         """
         log_map = LogMap.at(self.metric, point, self.options, on_failure=self.on_failure)
-        logs = log_map.logs(self.sample, log_tol=self.log_tol)
+        logs = log_map.logs(self.sample, log_tol=self.log_tol, direct=self.direct)
         sums, tally = sum_over_chunks(logs, partial(_sums, log_map.frame), self.sample.data)
         self.n_solves += tally.n_solves
         count, total, squares, chord_gaps = sums

@@ -72,6 +72,8 @@ class MeanState:
         One row for each pass.
     rehearse : bool
         Whether to improve `step` on a sample of the rows first, where there are enough of them.
+    direct : bool
+        Whether drafts skip the search for detours, which gained nothing on that sample.
     n_jumps : int
         Steps across a discontinuity of the variance that brought no progress.
     n_retreats : int
@@ -90,6 +92,7 @@ class MeanState:
     history: tuple[dict[str, Any], ...]
     converged: bool = False
     rehearse: bool = True
+    direct: bool = False
     n_jumps: int = 0
     n_retreats: int = 0
     recovered: tuple[int, ...] = ()

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import riemdask as rd
 from riemdask.errors import Status, require_few_flagged
-from riemdask.statistics import MeanState, Tangents, karcher, passes
+from riemdask.statistics import MeanState, Tangents, passes, rehearsal
 
 WILD = [77, 150]
 METRIC = rd.BlendedMetric([[-1, 0], [1, 0.5]], [[1, 3], [2, 1]], rho=0.5)
@@ -87,7 +87,7 @@ def test_flagging_changes_no_bit_of_a_fit_that_needs_none():
 
 
 def test_a_wild_row_among_those_rehearsed_on_does_no_harm(monkeypatch):
-    monkeypatch.setattr(karcher, "FEWEST_ROWS_TO_SAMPLE", 100)
+    monkeypatch.setattr(rehearsal, "FEWEST_ROWS_TO_SAMPLE", 100)
     X = np.random.default_rng(2).normal(size=(1700, 2))
     expected = rd.KarcherMean(METRIC).fit(X[1:])
     X[0] = 1e200, -1e200

@@ -120,8 +120,9 @@ def test_resuming_from_any_pass_gives_the_same_bits(metric, X, solved):
 
 def test_rehearsing_on_a_sample_saves_passes_and_changes_nothing_else(metric, monkeypatch):
     X = np.random.default_rng(4).normal(size=(2000, 4))
-    plain = rd.KarcherMean(metric).fit(X)
-    monkeypatch.setattr("riemdask.statistics.karcher.FEWEST_ROWS_TO_SAMPLE", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr("riemdask.statistics.rehearsal.FEWEST_ROWS_TO_SAMPLE", np.inf)
+        plain = rd.KarcherMean(metric).fit(X)
     states = []
     fitted = rd.KarcherMean(metric).fit(X, callback=states.append)
     assert fitted.n_iter_ < plain.n_iter_
@@ -130,6 +131,30 @@ def test_rehearsing_on_a_sample_saves_passes_and_changes_nothing_else(metric, mo
     assert_array_equal(rd.KarcherMean(metric).fit(X, resume=states[0]).mean_, fitted.mean_)
     uneven = da.from_array(X, ((3, 5, 1001, 991), (4,)))
     assert_allclose(rd.KarcherMean(metric).fit(uneven).mean_, fitted.mean_, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("wall", [1, 300])
+def test_drafts_skip_detours_only_where_the_sample_takes_none(wall, monkeypatch):
+    centers = np.zeros((3, 16))
+    centers[:, :2] = [[1.5, 0], [1.5, 2.5], [0, 0]]
+    metric = rd.BlendedMetric(centers, np.outer([wall, 1.2, 1], np.ones(16)), rho=0.3)
+    X = np.random.default_rng(0).normal(0, 0.1, (2000, 16))
+    X[::8, 0] += 4
+    asked = []
+    solve_rows = passes.solve_rows
+
+    def noting(metric, rows, base, options):
+        asked.append(options)
+        return solve_rows(metric, rows, base, options)
+
+    monkeypatch.setattr(passes, "solve_rows", noting)
+    states = []
+    fitted = rd.KarcherMean(metric).fit(X, callback=states.append)
+    assert states[0].direct == (wall == 1)
+    assert {options.search for options in asked if not options.draft} == {"detours"}
+    assert true_residual(metric, X, fitted.mean_) <= 1e-6
+    resumed = rd.KarcherMean(metric).fit(X, resume=MeanState.from_json(states[0].to_json()))
+    assert_array_equal(resumed.mean_, fitted.mean_)
 
 
 def test_a_format_1_checkpoint_resumes(metric, X):

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from riemdask.chunked.blocks import take_rows
+from riemdask.chunked.images import shrunk
 
 _LONGEST_SIDE = 96
 # The thumbnails are gathered as floats, since their range is known only afterwards.
@@ -59,12 +60,12 @@ def gather_images(images: Any, rows: np.ndarray) -> np.ndarray:
         whole = kept.rechunk(dict.fromkeys(range(1, kept.ndim), -1))
         chunks = (whole.chunks[0], *((length,) for length in (*size, channels)))
         meta = np.empty((0,) * 4, np.float32)
-        shrink = partial(_shrunk, size=size)
+        shrink = partial(shrunk, size=size)
         added = None if colours else 3
         small = whole.map_blocks(shrink, chunks=chunks, new_axis=added, meta=meta).compute()
     else:
         pieces = np.array_split(rows, math.ceil(len(rows) * height * width / 2**22))
-        small = np.concatenate([_shrunk(images[piece], size) for piece in pieces if len(piece)])
+        small = np.concatenate([shrunk(images[piece], size) for piece in pieces if len(piece)])
     return small.astype(np.uint8) if images.dtype == np.uint8 else _as_bytes(small)
 
 
@@ -85,7 +86,7 @@ def compress(pixels: np.ndarray, most_bytes: int) -> Thumbnails:
                 if is_last or found.n_bytes <= most_bytes:
                     return found
         size = _scaled(height, width, _SHRINKING)
-        current = _shrunk(pixels, size).astype(np.uint8)
+        current = shrunk(pixels, size).astype(np.uint8)
 
 
 def _strips(
@@ -104,17 +105,6 @@ def _strips(
 
 def _scaled(height: int, width: int, factor: float) -> tuple[int, int]:
     return max(int(height * factor), 1), max(int(width * factor), 1)
-
-
-def _shrunk(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Each new pixel is the mean of those that it covers."""
-    images = images[..., None] if images.ndim == 3 else images[..., :3]
-    for axis, length in enumerate(size, 1):
-        if length < images.shape[axis]:
-            edges = np.arange(length + 1) * images.shape[axis] // length
-            images = np.add.reduceat(images, edges[:-1], axis, dtype=np.float32)
-            images /= np.diff(edges).reshape(-1, *[1] * (3 - axis))
-    return images.astype(np.float32)
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:
