@@ -11,25 +11,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riemdask.kernels.coarse.products import across, apply, combine, invert, zero_like
+from riemdask.kernels.coarse.products import (
+    across,
+    aligned_zeros,
+    apply,
+    apply_transposed,
+    combine,
+    invert,
+    times,
+    zero_like,
+)
 from riemdask.kernels.compiler import leaf
 from riemdask.kernels.lanes import WIDTH, exp, load, maximum, store, total
 from riemdask.kernels.matmul import product
 from riemdask.kernels.structs import Struct
-from riemdask.kernels.views import View
+from riemdask.kernels.views import View, shaped
 
 
 @dataclass(eq=False)
 class Blend(Struct):
     """The metric and the quadrature rule, all in one precision."""
 
-    stacked: np.ndarray  # (R D, D): the tensors, one below another
-    triangles: np.ndarray  # (D (D + 1) / 2, R): their lower triangles, row by row
+    tensors: np.ndarray  # (R, D, D), or (R, 1, D) if diagonal
+    entries: np.ndarray  # (D (D + 1) / 2, R): their lower triangles, row by row; or (D, R)
     tilt: np.ndarray  # (R, D)
     tilt_t: np.ndarray  # (D, R)
     bias: np.ndarray  # (R,)
     quadrature: np.ndarray  # (1, WIDTH): the nodes' weights
     integrate: np.ndarray  # (WIDTH, WIDTH): positions = velocities @ integrate
+    k: np.ndarray
 
 
 @dataclass(eq=False)
@@ -38,48 +48,51 @@ class CoarseWork(Struct):
 
     position: np.ndarray  # (D,)
     weights: np.ndarray  # (R,)
-    lowered: np.ndarray  # (R D,): M_r v
+    lowered: np.ndarray  # (R, D): M_r v
     excess: np.ndarray  # (R,): ½ (s_r − s̄)
     residual: np.ndarray  # (D,)
-    matrix: np.ndarray  # (D, D): M at each node
+    matrix: np.ndarray  # (D, D) or (1, D): M at each node
     inverse: np.ndarray  # (D, D): M⁻¹, of this curve or a recent one
     closing: np.ndarray  # (D, D): (∫M⁻¹)⁻¹, in every lane
     level: np.ndarray  # (D,): the constant that `precondition` took from its residual
     moved: np.ndarray  # (D,): δc, as `differentiate` left it
     shifted: np.ndarray  # (R,): δw, likewise
     pull: np.ndarray  # (R,): φ, or δφ after `differentiate`
-    triangle: np.ndarray  # (D (D + 1) / 2,)
+    entries: np.ndarray  # those of M, as in `Blend`
     spare: np.ndarray  # (D,)
+    n: np.ndarray
 
 
-def work_for(count: int, size: int, dtype: np.dtype) -> CoarseWork:
+def work_for(blend: Blend) -> CoarseWork:
+    count, height, size = blend.tensors.shape
+
     def lanes(*shape: int) -> np.ndarray:
-        return np.zeros((*shape, WIDTH), dtype)
+        return aligned_zeros((*shape, WIDTH), blend.tensors.dtype)
 
     return CoarseWork(
         position=lanes(size),
         weights=lanes(count),
-        lowered=lanes(count * size),
+        lowered=lanes(count, size),
         excess=lanes(count),
         residual=lanes(size),
-        matrix=lanes(size, size),
-        inverse=lanes(size, size),
-        closing=lanes(size, size),
+        matrix=lanes(height, size),
+        inverse=lanes(height, size),
+        closing=lanes(height, size),
         level=lanes(size),
         moved=lanes(size),
         shifted=lanes(count),
         pull=lanes(count),
-        triangle=lanes(size * (size + 1) // 2),
+        entries=lanes(len(blend.entries)),
         spare=lanes(size),
+        n=aligned_zeros((8,), np.dtype(np.int64)),
     )
 
 
 @leaf
 def energy(blend: Blend, work: CoarseWork, velocity: View) -> float:
     """Also leaves the curve's residual, and what `differentiate` needs, in `work`."""
-    count, size = blend.tilt.shape
+    count = len(blend.tilt)
     weights = work.weights
-    lowered = work.lowered
     excess = work.excess
     zero = zero_like(velocity)
     across(work.position, blend.integrate, velocity)
@@ -91,14 +104,12 @@ def energy(blend: Blend, work: CoarseWork, velocity: View) -> float:
     for r in range(count):
         store(weights, r, exp(load(weights, r) + blend.bias[r] - largest))
         mass += load(weights, r)
-    product(lowered, blend.stacked, velocity)
+    lower(work.lowered, blend, velocity)
+    apply(excess, work.lowered, velocity)
+    share = 1.0 / mass
     for r in range(count):
-        square = zero
-        for d in range(size):
-            square += load(lowered, r * size + d) * load(velocity, d)
-        store(weights, r, load(weights, r) / mass)
-        store(excess, r, square)
-        mean += load(weights, r) * square
+        store(weights, r, share * load(weights, r))
+        mean += load(weights, r) * load(excess, r)
     for r in range(count):
         store(excess, r, 0.5 * (load(excess, r) - mean))
         store(work.pull, r, load(weights, r) * load(excess, r))
@@ -107,9 +118,22 @@ def energy(blend: Blend, work: CoarseWork, velocity: View) -> float:
 
 
 @leaf
+def lower(out: View, blend: Blend, vector: View) -> None:
+    """out (R, D) = M_r vector."""
+    count, height, size = blend.tensors.shape
+    if height > 1:
+        stacked = shaped(blend.tensors, (count * size, size))
+        product(shaped(out, (count * size, WIDTH)), stacked, vector)
+        return
+    for r in range(count):
+        for d in range(size):
+            store(out, (r, d), blend.tensors[r, 0, d] * load(vector, d))
+
+
+@leaf
 def differentiate(out: View, blend: Blend, work: CoarseWork, change: View, start: View) -> None:
     """The residual's change when the velocities change by `change` and the origin by `start`."""
-    count, size = blend.tilt.shape
+    count = len(blend.tilt)
     weights = work.weights
     shifted = work.shifted
     pull = work.pull
@@ -119,54 +143,57 @@ def differentiate(out: View, blend: Blend, work: CoarseWork, change: View, start
     mean_logit = mean_pull = zero_like(out)
     for r in range(count):
         mean_logit += load(weights, r) * load(shifted, r)
+    apply(pull, work.lowered, change)
     for r in range(count):
-        along = zero_like(out)
-        for d in range(size):
-            along += load(work.lowered, r * size + d) * load(change, d)
+        along = load(pull, r)
         store(shifted, r, load(weights, r) * (load(shifted, r) - mean_logit))
         store(pull, r, load(shifted, r) * load(work.excess, r) + load(weights, r) * along)
         mean_pull += load(pull, r)
     for r in range(count):
         store(pull, r, load(pull, r) - load(weights, r) * mean_pull)
     _balance(out, blend, work, shifted)
-    apply(work.spare, work.matrix, change)
+    times(work.spare, work.matrix, change)
     combine(out, 1.0, out, 1.0, work.spare)
 
 
 @leaf
 def _balance(out: View, blend: Blend, work: CoarseWork, shares: View) -> None:
     """out = Σ shares_r M_r v − ∫tiltᵀ pull."""
-    count, size = blend.tilt.shape
     product(work.spare, blend.tilt_t, work.pull)
     across(out, blend.integrate, work.spare)
-    for d in range(size):
-        value = zero_like(out)
-        for r in range(count):
-            value += load(shares, r) * load(work.lowered, r * size + d)
-        store(out, d, value - load(out, d))
+    apply_transposed(work.spare, work.lowered, shares)
+    combine(out, 1.0, work.spare, -1.0, out)
 
 
 @leaf
-def blend_tensors(blend: Blend, work: CoarseWork, with_inverses: bool) -> None:
-    """Set the curve's `matrix`, and perhaps `inverse` and `closing`."""
-    size = len(work.matrix)
+def blend_tensors(blend: Blend, work: CoarseWork) -> None:
+    """Set the curve's `matrix`."""
+    matrix = work.matrix
+    if len(matrix) == 1:
+        product(matrix[0], blend.entries, work.weights)
+        return
+    product(work.entries, blend.entries, work.weights)
     at = 0
-    product(work.triangle, blend.triangles, work.weights)
-    for i in range(size):
+    for i in range(len(matrix)):
         for j in range(i + 1):
-            value = load(work.triangle, at)
-            store(work.matrix, (i, j), value)
-            store(work.matrix, (j, i), value)
-            if with_inverses:
-                store(work.inverse, (i, j), value)
+            store(matrix, (i, j), load(work.entries, at))
+            store(matrix, (j, i), load(work.entries, at))
             at += 1
-    if with_inverses:
-        invert(work.inverse)
-        quadrature = load(blend.quadrature, 0)
-        for i in range(size):
-            for j in range(i + 1):
-                store(work.closing, (i, j), total(quadrature * load(work.inverse, (i, j))))
-        invert(work.closing)
+
+
+@leaf
+def invert_tensors(blend: Blend, work: CoarseWork) -> None:
+    """Set `inverse` and `closing`, from the `matrix`."""
+    quadrature = load(blend.quadrature, 0)
+    height, size, _ = work.matrix.shape
+    for i in range(height):
+        for j in range(i + 1 if height > 1 else size):
+            store(work.inverse, (i, j), load(work.matrix, (i, j)))
+    invert(work.inverse)
+    for i in range(height):
+        for j in range(i + 1 if height > 1 else size):
+            store(work.closing, (i, j), total(quadrature * load(work.inverse, (i, j))))
+    invert(work.closing)
 
 
 @leaf
@@ -176,11 +203,11 @@ def precondition(out: View, blend: Blend, work: CoarseWork, residual: View) -> N
     The constant is taken from `residual` too.
     """
     quadrature = load(blend.quadrature, 0)
-    apply(out, work.inverse, residual)
+    times(out, work.inverse, residual)
     for d in range(len(out)):
         store(work.spare, d, total(quadrature * load(out, d)))
-    apply(work.level, work.closing, work.spare)
+    times(work.level, work.closing, work.spare)
     combine(residual, 1.0, residual, -1.0, work.level)
-    apply(out, work.inverse, residual)
+    times(out, work.inverse, residual)
     for d in range(len(out)):  # what rounding left
         store(out, d, load(out, d) - total(quadrature * load(out, d)))

@@ -1,4 +1,4 @@
-"""Rough geodesics by Newton's method, and the gradient of their momenta by one linear solve."""
+"""A rough geodesic by Newton's method, and a Jacobi field along it by one linear solve."""
 
 from dataclasses import dataclass, fields
 
@@ -10,19 +10,17 @@ from riemdask.kernels.coarse.energy import (
     blend_tensors,
     differentiate,
     energy,
+    invert_tensors,
     precondition,
 )
-from riemdask.kernels.coarse.products import apply, combine, inner
-from riemdask.kernels.compiler import kernel, leaf
+from riemdask.kernels.coarse.products import aligned_zeros, combine, inner, times
+from riemdask.kernels.compiler import leaf
 from riemdask.kernels.lanes import WIDTH, load, store, total
 from riemdask.kernels.structs import Struct
 
 _MOST_STEPS = 16
 _MOST_CUTS = 6
 _MOST_PRODUCTS = 40
-# Each Newton step is solved to this share of its residual.
-_FORCING = 0.2
-_STEPS_PER_INVERSE = 4
 
 
 @dataclass(eq=False)
@@ -41,61 +39,28 @@ class Vectors(Struct):
 
 
 def vectors_for(size: int, dtype: np.dtype) -> Vectors:
-    return Vectors(*np.zeros((len(fields(Vectors)), size, WIDTH), dtype))
-
-
-@dataclass(eq=False)
-class Rough(Struct):
-    """Geodesics from the origin to `ends`."""
-
-    ends: np.ndarray  # (n, D)
-    momenta: np.ndarray  # (n, D): M(0) Log x
-    velocities: np.ndarray  # (n, D, WIDTH)
-    converged: np.ndarray  # (n,)
-
-
-@dataclass(eq=False)
-class Gradients(Struct):
-    """Of Σ by_momenta · momenta, for geodesics with the given `velocities`.
-
-    `by_tilt` and `by_bias` are added to, and await a sum over lanes. The gradient by M_r is
-    Σ by_lowered[r] vᵀ, over rows and lanes.
-    """
-
-    velocities: np.ndarray  # (n, D, WIDTH)
-    by_momenta: np.ndarray  # (n, D)
-    by_lowered: np.ndarray  # (R D, n, WIDTH)
-    by_tilt: np.ndarray  # (R, D, WIDTH)
-    by_bias: np.ndarray  # (R, WIDTH)
-
-
-@kernel
-def solve_momenta(
-    blend: Blend, work: CoarseWork, vectors: Vectors, rough: Rough, tol: float
-) -> None:
-    """From the chord to each of the ends."""
-    ends = rough.ends
-    for row in range(len(ends)):
-        for d in range(ends.shape[1]):
-            store(vectors.velocity, d, ends[row, d])
-        rough.converged[row] = _descend(blend, work, vectors, tol)
-        for d in range(ends.shape[1]):
-            rough.momenta[row, d] = work.level[d, 0]
-            store(rough.velocities, (row, d), load(vectors.velocity, d))
+    return Vectors(*aligned_zeros((len(fields(Vectors)), size, WIDTH), dtype))
 
 
 @leaf
-def _descend(blend: Blend, work: CoarseWork, vectors: Vectors, tol: float) -> bool:
-    """Newton's method on `vectors.velocity`. Returns whether the residual fell to `tol`."""
+def descend(blend: Blend, work: CoarseWork, vectors: Vectors, tol: float) -> bool:
+    """Newton's method on `vectors.velocity`. Returns whether the residual fell to `tol`.
+
+    The momentum is left in `work.level`.
+    """
     velocity = vectors.velocity
     trial = vectors.trial
     step = vectors.step
     quadrature = load(blend.quadrature, 0)
     value = energy(blend, work, velocity)
+    work.n[0] += 1
+    work.n[1] += 1
     for number in range(_MOST_STEPS):
-        fresh = number % _STEPS_PER_INVERSE == 0
+        fresh = (int(blend.k[1]) >> number) & 1 == 1
         if fresh:
-            blend_tensors(blend, work, fresh)
+            blend_tensors(blend, work)
+            invert_tensors(blend, work)
+            work.n[2] += 1
         combine(vectors.remainder, 1.0, work.residual, 0.0, vectors.still)
         precondition(vectors.scaled, blend, work, vectors.remainder)
         square = inner(quadrature, vectors.remainder, vectors.scaled)
@@ -104,13 +69,16 @@ def _descend(blend: Blend, work: CoarseWork, vectors: Vectors, tol: float) -> bo
         if number == _MOST_STEPS - 1:
             break
         if not fresh:
-            blend_tensors(blend, work, fresh)
+            blend_tensors(blend, work)
         combine(step, 0.0, vectors.still, 0.0, vectors.still)
-        _conjugate_gradients(blend, work, vectors, _FORCING**2 * square)
+        goal = max((blend.k[0] if number else blend.k[3]) ** 2 * square, blend.k[2] ** 2 * tol**2 * value)
+        _conjugate_gradients(blend, work, vectors, goal)
         length = 1.0
+        work.n[3] += 1
         for _ in range(_MOST_CUTS):
             combine(trial, 1.0, velocity, length, step)
             reached = energy(blend, work, trial)
+            work.n[1] += 1
             # The slack lets the last steps through, whose gain is lost in rounding.
             if reached <= value * (1 + 1e-3 * tol):
                 break
@@ -132,6 +100,7 @@ def _conjugate_gradients(blend: Blend, work: CoarseWork, vectors: Vectors, goal:
     for number in range(_MOST_PRODUCTS):
         if square <= goal:
             break
+        work.n[4] += 1
         differentiate(vectors.product, blend, work, direction, vectors.still)
         curvature = inner(quadrature, direction, vectors.product)
         if not curvature > 0:
@@ -147,56 +116,27 @@ def _conjugate_gradients(blend: Blend, work: CoarseWork, vectors: Vectors, goal:
     return True
 
 
-@kernel
-def pull_back(
-    blend: Blend, work: CoarseWork, vectors: Vectors, out: Gradients, tol: float, most_gain: float
-) -> None:
-    """Fill in the gradients.
-
-    g · momentum is −½ the change of the least energy when the origin moves by g, and the curve
-    then moves by a Jacobi field δ. So the gradient is −½ δ of the energy's own gradient.
-
-    Near a conjugate point the field explodes, so a row's is cut to `most_gain` times a flat one.
-    """
-    count, size = blend.tilt.shape
-    velocity = vectors.velocity
-    change = vectors.step
-    quadrature = load(blend.quadrature, 0)
-    velocities = out.velocities
-    by_tilt = out.by_tilt
-    by_bias = out.by_bias
-    for row in range(len(velocities)):
-        for d in range(size):
-            store(velocity, d, load(velocities, (row, d)))
-            store(vectors.start, d, out.by_momenta[row, d])
-        energy(blend, work, velocity)
-        scale = -_jacobi_field(blend, work, vectors, tol, most_gain) * quadrature
-        for r in range(count):
-            weight = scale * load(work.weights, r)
-            shifted = 0.5 * scale * load(work.shifted, r)
-            pull = weight * load(work.excess, r)
-            more_pull = scale * load(work.pull, r)
-            store(by_bias, r, load(by_bias, r) + more_pull)
-            for d in range(size):
-                lowered = shifted * load(velocity, d) + weight * load(change, d)
-                tilted = more_pull * load(work.position, d) + pull * load(work.moved, d)
-                store(out.by_lowered, (r * size + d, row), lowered)
-                store(by_tilt, (r, d), load(by_tilt, (r, d)) + tilted)
-
-
 @leaf
-def _jacobi_field(
+def jacobi_field(
     blend: Blend, work: CoarseWork, vectors: Vectors, tol: float, most_gain: float
 ) -> float:
-    """Leave δv in `step`, and the other changes in `work`. Returns the share of them to use."""
+    """How the geodesic just found changes when the origin moves by `vectors.start`.
+
+    Leaves δv in `step`, the residual's change in `product`, and the other changes in `work`.
+    Returns the share of them to use: near a conjugate point the field explodes, so it is cut to
+    `most_gain` times a flat one.
+    """
     change = vectors.step
     spare = vectors.trial
     quadrature = load(blend.quadrature, 0)
-    blend_tensors(blend, work, np.True_)  # for a plain True, numba would compile a second copy
+    blend_tensors(blend, work)
+    if blend.k[4]:
+        invert_tensors(blend, work)
+    work.n[5] += 1
     # Begin with the change of least energy that keeps the curve's end.
-    apply(spare, work.closing, vectors.start)
+    times(spare, work.closing, vectors.start)
     flat = inner(quadrature, spare, vectors.start)
-    apply(change, work.inverse, spare)
+    times(change, work.inverse, spare)
     for d in range(len(change)):
         rounding = total(quadrature * load(change, d)) - load(vectors.start, d)
         store(change, d, rounding - load(change, d))
@@ -204,6 +144,6 @@ def _jacobi_field(
     precondition(vectors.scaled, blend, work, vectors.remainder)
     least = _conjugate_gradients(blend, work, vectors, tol**2 * flat)
     differentiate(vectors.product, blend, work, change, vectors.start)
-    apply(spare, work.matrix, change)
+    times(spare, work.matrix, change)
     gain = np.sqrt(inner(quadrature, spare, change) / flat)
     return min(1.0, most_gain / gain) if least and gain > 0 else 0.0

@@ -1,8 +1,23 @@
 """Products and inverses of arrays whose last axis is the lanes, in the arrays' own precision."""
 
+import math
+
+import numpy as np
+
 from riemdask.kernels.compiler import leaf
 from riemdask.kernels.lanes import WIDTH, Lanes, load, spread, store, total
 from riemdask.kernels.views import View
+
+
+_CACHE_LINE = 64  # bytes
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On cache lines of their own: lanes then never straddle two, and threads share none."""
+    length = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(length + 2 * _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + length].view(dtype).reshape(shape)
 
 
 @leaf
@@ -12,12 +27,57 @@ def zero_like(array: View) -> Lanes:
 
 @leaf
 def apply(out: View, matrices: View, vector: View) -> None:
-    """out = matrices @ vector, with a matrix (D, D) for each lane."""
-    for i in range(len(out)):
-        value = zero_like(out)
-        for j in range(len(out)):
-            value += load(matrices, (i, j)) * load(vector, j)
-        store(out, i, value)
+    """out = matrices @ vector, with a matrix for each lane.
+
+    Four rows are summed side by side, since each term of a sum waits for the one before it.
+    """
+    last = len(out) - 1
+    for first in range(0, len(out), 4):
+        second = min(first + 1, last)
+        third = min(first + 2, last)
+        fourth = min(first + 3, last)
+        a = b = c = d = zero_like(out)
+        for j in range(len(vector)):
+            factor = load(vector, j)
+            a += load(matrices, (first, j)) * factor
+            b += load(matrices, (second, j)) * factor
+            c += load(matrices, (third, j)) * factor
+            d += load(matrices, (fourth, j)) * factor
+        store(out, first, a)
+        store(out, second, b)
+        store(out, third, c)
+        store(out, fourth, d)
+
+
+@leaf
+def apply_transposed(out: View, matrices: View, vector: View) -> None:
+    """out = vector @ matrices, likewise."""
+    last = len(out) - 1
+    for first in range(0, len(out), 4):
+        second = min(first + 1, last)
+        third = min(first + 2, last)
+        fourth = min(first + 3, last)
+        a = b = c = d = zero_like(out)
+        for i in range(len(vector)):
+            factor = load(vector, i)
+            a += load(matrices, (i, first)) * factor
+            b += load(matrices, (i, second)) * factor
+            c += load(matrices, (i, third)) * factor
+            d += load(matrices, (i, fourth)) * factor
+        store(out, first, a)
+        store(out, second, b)
+        store(out, third, c)
+        store(out, fourth, d)
+
+
+@leaf
+def times(out: View, matrices: View, vector: View) -> None:
+    """As `apply`, for symmetric matrices (D, D), where (1, D) stands for a diagonal."""
+    if len(matrices) > 1:
+        apply(out, matrices, vector)
+        return
+    for d in range(len(out)):
+        store(out, d, load(matrices, (0, d)) * load(vector, d))
 
 
 @leaf
@@ -50,6 +110,10 @@ def combine(out: View, s: float, a: View, t: float, b: View) -> None:
 def invert(matrices: View) -> None:
     """Invert each lane's positive definite matrix in place, by sweeping its lower triangle."""
     size = len(matrices)
+    if size == 1:  # a diagonal
+        for d in range(matrices.shape[1]):
+            store(matrices, (0, d), 1.0 / load(matrices, (0, d)))
+        return
     for k in range(size):
         pivot = 1.0 / load(matrices, (k, k))
         for i in range(k + 1, size):  # complete row k from the lower triangle

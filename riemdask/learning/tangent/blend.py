@@ -1,24 +1,23 @@
-"""The metric while it is learned: its parameters, its rough geodesics and their gradient.
+"""The metric while it is learned: from its parameters to its tensors, and the gradient back.
 
 M_r = A_rᵀ A_r + floor · I, with A_r = (I + local_r) shared, so that decay of `local` leads to a
-constant metric. For low rank, A_r is `shared` with the few rows `own_r shared` below it.
-The weights are global, with Γ = gateᵀ gate. The base point is the origin.
+constant metric. For low rank, A_r is `shared` with the few rows `own_r shared` below it. Diagonal
+matrices are held as one row. The weights are global, with Γ = gateᵀ gate. The base point is the
+origin. With `axes` (D, k), all this holds for x @ axes, and the metric is flat across them.
 """
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from riemdask.geometry import BlendedMetric
-from riemdask.kernels.coarse.energy import Blend, CoarseWork, work_for
-from riemdask.kernels.coarse.newton import Gradients, Rough, pull_back, solve_momenta, vectors_for
+from riemdask.kernels.coarse.energy import Blend
+from riemdask.kernels.coarse.gradient import Sums
 from riemdask.kernels.lanes import WIDTH
 from riemdask.learning.blending import in_data_units
 
 Parameters = dict[str, np.ndarray]
-MATRICES = ("local", "own", "shared", "gate")
 _FLOOR = 0.02
 _GATE_FLOOR = 1e-6
 # The trace of Γ at the start: weights that change by about one logit from row to row.
@@ -29,159 +28,145 @@ _FIRST_OWN = 0.3
 
 def flat_blend(
     centers: np.ndarray,
-    rank: int | None = None,
+    form: str = "full",
+    rank: int = 0,
     random: np.random.Generator | None = None,
     gate: float = _FIRST_GATE,
 ) -> Parameters:
     """The parameters of a constant metric, or nearly, with weights about `centers` (R, D)."""
     count, size = centers.shape
-    if rank and random:
-        varying = {"own": random.normal(0, _FIRST_OWN / np.sqrt(size), (count, rank, size))}
+    identity = np.ones((1, size)) if form == "diagonal" else np.eye(size)
+    if form == "low-rank" and random:
+        shape = count, min(rank, size), size
+        varying = {"own": random.normal(0, _FIRST_OWN / np.sqrt(size), shape)}
     else:
-        varying = {"local": np.zeros((count, size, size))}
+        varying = {"local": np.zeros((count, *identity.shape))}
     return {
         **varying,
-        "shared": np.eye(size),
-        "gate": np.sqrt(gate / size) * np.eye(size),
+        "shared": identity,
+        "gate": np.sqrt(gate / size) * identity,
         "centers": centers,
     }
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    """The tolerances of a geodesic and of its Jacobi field.
-
-    The field explodes near a conjugate point, so it is cut to `most_gain` times its flat size.
-    """
-
-    geodesic: float = 0.03
-    jacobi: float = 0.05
-    most_gain: float = 3.0
+def along_axes(parameters: Parameters, x: np.ndarray) -> np.ndarray:
+    """The coordinates in which the metric bends."""
+    return x @ parameters["axes"] if "axes" in parameters else x
 
 
 class RoughMetric:
-    """The metric that `parameters` stand for, solved in their precision on one polynomial."""
+    """The `blend` that `parameters` stand for, in their precision."""
 
-    def __init__(
-        self,
-        parameters: Parameters,
-        accuracy: Accuracy | None = None,
-        work: CoarseWork | None = None,
-    ) -> None:
+    def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self.accuracy = accuracy or Accuracy()
-        centers = parameters["centers"]
-        gate = parameters["gate"]
-        count, size = centers.shape
-        dtype = centers.dtype
-        identity = np.eye(size, dtype=dtype)
-        if "own" in parameters:
-            self._factors = np.hstack([np.tile(identity, (count, 1, 1)), parameters["own"]])
-        else:
-            self._factors = identity + parameters["local"]
-        self._roots = self._factors @ parameters["shared"]
-        # Copied, because NumPy's product of a stack with its own transpose is slow.
-        self.tensors = self._roots.mT.copy() @ self._roots + _FLOOR * identity
-        self.gamma = gate.T @ gate + _GATE_FLOOR * identity
-        # The logits are tilt · x + bias, since xᵀ Γ x is the same in all of them.
-        tilt = centers @ self.gamma
-        bias = -0.5 * (tilt * centers).sum(axis=1)
-        self._blend = Blend(
-            self.tensors.reshape(-1, size),
-            np.ascontiguousarray(self.tensors.reshape(count, -1).T[_lower_triangle(size)]),
-            tilt,
-            tilt.T.copy(),
-            bias,
+        count, size = parameters["centers"].shape
+        height = len(parameters["shared"])
+        dtype = parameters["centers"].dtype
+        self._is_diagonal = height == 1
+        self._identity = np.ones((1, size), dtype) if height == 1 else np.eye(size, dtype=dtype)
+        self._floor = _FLOOR * self._identity
+        self._entries = np.arange(size) if height == 1 else np.flatnonzero(np.tri(size))
+        n_rows = height + (parameters["own"].shape[1] if "own" in parameters else 0)
+        self._factors = np.zeros((count, n_rows, size), dtype)
+        self._factors[:, :height] = self._identity
+        self.blend = Blend(
+            np.empty((count, height, size), dtype),
+            np.empty((len(self._entries), count), dtype),
+            np.empty((count, size), dtype),
+            np.empty((size, count), dtype),
+            np.empty(count, dtype),
             *_gauss_rule(dtype),
+            K,
         )
-        self.work = work or work_for(count, size, dtype)
-        self._room = (self._blend, self.work, vectors_for(size, dtype))
+        self.refresh()
 
-    def solve(self, ends: np.ndarray) -> Rough:
-        """The geodesics from the origin to `ends` (n, D), with their momenta at the origin."""
-        ends = np.ascontiguousarray(ends, self.tensors.dtype)
-        if len(self.tensors) == 1:  # straight lines
-            velocities = np.broadcast_to(ends[:, :, None], (*ends.shape, WIDTH))
-            return Rough(ends, ends @ self.tensors[0], velocities, np.ones(len(ends), bool))
-        velocities = np.empty((*ends.shape, WIDTH), ends.dtype)
-        rough = Rough(ends, np.empty_like(ends), velocities, np.empty(len(ends), bool))
-        solve_momenta(*self._room, rough, self.accuracy.geodesic)
-        return rough
-
-    def gradient(self, velocities: np.ndarray, by_momenta: np.ndarray) -> Parameters:
-        """The gradient of Σ by_momenta · momenta in each parameter, by the chain rule.
-
-        Here and in the heads, `by_x` is the gradient with respect to x.
-        """
-        centers = self.parameters["centers"]
-        gate = self.parameters["gate"]
-        by_tensors, by_tilt, by_bias = self._pull_back(velocities, by_momenta.astype(centers.dtype))
-        by_roots = self._roots @ (by_tensors + by_tensors.mT)
-        size = len(gate)
-        by_gamma = centers.T @ (by_tilt - 0.5 * by_bias * centers)
-        by_factors = by_roots.reshape(-1, size) @ self.parameters["shared"].T
-        by_factors = by_factors.reshape(by_roots.shape)
-        if "own" in self.parameters:
-            varying = {"own": by_factors[:, size:]}
+    def refresh(self) -> None:
+        """Follow the parameters, which descent changes in place."""
+        parameters = self.parameters
+        blend = self.blend
+        centers = parameters["centers"]
+        if "own" in parameters:
+            self._factors[:, len(self._identity) :] = parameters["own"]
         else:
-            varying = {"local": by_factors}
-        return {
-            **varying,
-            "shared": self._factors.reshape(-1, size).T @ by_roots.reshape(-1, size),
-            "gate": gate @ (by_gamma + by_gamma.T),
-            "centers": (by_tilt - by_bias * centers) @ self.gamma,
-        }
+            np.add(self._identity, parameters["local"], out=self._factors)
+        roots = self._times(_stacked(self._factors), parameters["shared"])
+        self._roots = roots.reshape(self._factors.shape)
+        # Copied, because NumPy's product of a stack with its own transpose is slow.
+        np.add(self._inner(self._roots.copy(), self._roots), self._floor, out=blend.tensors)
+        blend.entries[:] = blend.tensors.reshape(len(centers), -1).take(self._entries, axis=1).T
+        gate = parameters["gate"]
+        self._gamma = self._inner(gate, gate) + _GATE_FLOOR * self._identity
+        # The logits are tilt · x + bias, since xᵀ Γ x is the same in all of them.
+        blend.tilt[:] = self._times(centers, self._gamma)
+        blend.tilt_t[:] = blend.tilt.T
+        blend.bias[:] = -0.5 * np.vecdot(blend.tilt, centers)
+
+    def chain(self, sums: Sums, gradient: Parameters) -> None:
+        """Fill in the `gradient` by each parameter. `by_x` is the gradient with respect to x."""
+        centers = self.parameters["centers"]
+        shared = self.parameters["shared"]
+        by_roots = _stacked(self._times(self._roots, sums.tensors))
+        by_factors = self._times(by_roots, self._transposed(shared)).reshape(self._factors.shape)
+        if "own" in gradient:
+            gradient["own"][:] = by_factors[:, len(shared) :]
+        else:
+            gradient["local"][:] = by_factors
+        gradient["shared"][:] = self._inner(_stacked(self._factors), by_roots)
+        shifts = sums.bias[:, None] * centers
+        by_gamma = self._inner(centers, sums.tilt - 0.5 * shifts)
+        by_gamma = by_gamma + self._transposed(by_gamma)
+        gradient["gate"][:] = self._times(self.parameters["gate"], by_gamma)
+        gradient["centers"][:] = self._times(sums.tilt - shifts, self._gamma)
+
+    def mean_momenta(self, ends: np.ndarray) -> np.ndarray:
+        """Under the mean tensor: those of a metric that is still flat."""
+        return self._times(ends, self.blend.tensors.mean(axis=0))
 
     def in_units(
-        self, origin: np.ndarray, scale: np.ndarray, full: bool, axes: np.ndarray | None = None
+        self, origin: np.ndarray, scale: np.ndarray, axes: np.ndarray | None = None
     ) -> BlendedMetric:
         """The same metric for x, where these coordinates are (x − origin) / scale @ axes.
 
         Across the `axes` (D, k) it is flat, and as weak as a tensor can be.
         """
-        matrices = np.concatenate([self.tensors, self.gamma[None]])
         centers = self.parameters["centers"]
+        tensors = self.blend.tensors
+        is_low_rank = "own" in self.parameters
+        size = centers.shape[1]
+        if is_low_rank:
+            root = self._roots[:1, :size]
+            tensors = root.mT @ root + self._floor
+        matrices = np.concatenate([tensors, self._gamma[None]])
+        own = self._roots[:, size:]
         if axes is not None:
             back = np.linalg.pinv(axes)
             matrices = axes @ matrices @ axes.T + _FLOOR * (np.eye(len(axes)) - axes @ back)
             centers = centers @ back
-        matrices = in_data_units(matrices, scale)
-        matrices = (matrices + matrices.mT) / 2 if full else matrices.diagonal(axis1=1, axis2=2)
-        gamma = matrices[-1]
-        centers = origin + scale * centers
-        if "own" not in self.parameters:
-            return BlendedMetric(centers, matrices[:-1], weighting="global", gamma=gamma)
-        root = self._roots[0, : len(scale)]
-        own = self._roots[:, len(scale) :]
-        shared = root.T @ root + _FLOOR * np.eye(len(root))
-        shared = in_data_units(shared[None], scale)[0]
-        factors = (own / scale).mT
-        return BlendedMetric(
-            centers, weighting="global", gamma=gamma, shared=shared, factors=factors
-        )
+            own = own @ axes.T
+        is_diagonal = matrices.shape[1] < matrices.shape[2]
+        matrices = matrices[:, 0] if is_diagonal else (matrices + matrices.mT) / 2
+        *tensors, gamma = in_data_units(matrices, scale)
+        weights = {"centers": origin + scale * centers, "weighting": "global", "gamma": gamma}
+        if is_low_rank:
+            return BlendedMetric(**weights, shared=tensors[0], factors=(own / scale).mT)
+        return BlendedMetric(**weights, tensors=np.array(tensors))
 
-    def _pull_back(self, velocities: np.ndarray, by_momenta: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The gradient by the tensors, and by the logits' slopes and offsets."""
-        count, size = self.parameters["centers"].shape
-        dtype = by_momenta.dtype
-        by_tilt = np.zeros((count, size, WIDTH), dtype)
-        by_bias = np.zeros((count, WIDTH), dtype)
-        if count == 1:
-            by_tensors = by_momenta.T @ velocities[:, :, 0]
-        else:
-            lowered = np.empty((count * size, len(velocities), WIDTH), dtype)
-            given = np.ascontiguousarray(velocities), np.ascontiguousarray(by_momenta)
-            out = Gradients(*given, lowered, by_tilt, by_bias)
-            pull_back(*self._room, out, self.accuracy.jacobi, self.accuracy.most_gain)
-            nodes = velocities.transpose(0, 2, 1).reshape(-1, size)
-            by_tensors = lowered.reshape(count * size, -1) @ nodes
-        by_tensors = by_tensors.reshape(count, size, size)
-        return by_tensors, by_tilt.sum(axis=2), by_bias.sum(axis=1, keepdims=True)
+    def _times(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a * b if self._is_diagonal else a @ b
+
+    def _inner(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """aᵀ b, or its diagonal."""
+        return (a * b).sum(axis=-2, keepdims=True) if self._is_diagonal else a.mT @ b
+
+    def _transposed(self, a: np.ndarray) -> np.ndarray:
+        return a if self._is_diagonal else a.T
 
 
-@cache
-def _lower_triangle(size: int) -> np.ndarray:
-    return np.flatnonzero(np.tri(size))
+K = np.array([0.2, 0x1111, 0.0, 0.2, 1])
+
+
+def _stacked(matrices: np.ndarray) -> np.ndarray:
+    return matrices.reshape(-1, matrices.shape[-1])
 
 
 @cache

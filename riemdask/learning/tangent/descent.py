@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from riemdask.kernels.coarse.energy import CoarseWork
-from riemdask.learning.tangent.blend import MATRICES, Parameters, RoughMetric
+from riemdask.learning.tangent.blend import Parameters, RoughMetric
 from riemdask.learning.tangent.heads import Head, Verdict
 from riemdask.learning.teaching.examples import Teacher
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.optimize import minimize, minimize_scalar
 
+from riemdask.kernels.coarse.readout import Readout
 from riemdask.learning.axes import orient
 from riemdask.learning.labels import one_hot
 from riemdask.learning.tangent.blend import Parameters
@@ -37,10 +38,11 @@ class Head(Protocol):
     def start(self, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Parameters:
         """Its best linear parameters for the rows x themselves."""
 
-    def gradient(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[float, np.ndarray, Parameters]:
-        """The mean loss, and its gradient by the vectors and by the head's parameters."""
+    def readout(self, parameters: Parameters) -> Readout:
+        """Its loss in training, for the kernels. It shares the parameters' memory."""
+
+    def wanted(self, y: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """What the readout is to give: the classes' weights, and the place."""
 
     def judge(self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray) -> Verdict: ...
 
@@ -83,23 +85,13 @@ class ClassHead:
         projection = np.vstack([axes, rest]).T
         return {"projection": projection, "prototypes": means @ projection}
 
-    def gradient(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[float, np.ndarray, Parameters]:
+    def readout(self, parameters: Parameters) -> Readout:
         projection = parameters["projection"]
-        prototypes = parameters["prototypes"]
-        places = vectors @ projection
-        wanted = self._wanted(y)
-        energies = _energies(places, prototypes)
-        found = _posterior(energies, self.prior, 1.0)
-        loss = -float(np.sum(wanted * np.log(found + 1e-300))) / len(y)
-        miss = found * wanted.sum(axis=1, keepdims=True) - wanted
-        # The exponential is 1 / (1 + distance² / ν), the energy's slope in the squared distance.
-        pulls = 2 * miss * np.exp(-energies / _tail(prototypes)) / len(y)
-        by_places = pulls @ prototypes - pulls.sum(axis=1)[:, None] * places
-        by_prototypes = pulls.T @ places - pulls.sum(axis=0)[:, None] * prototypes
-        gradient = {"projection": vectors.T @ by_places, "prototypes": by_prototypes}
-        return loss, by_places @ projection.T, gradient
+        intercept = np.zeros(self.n_components, projection.dtype)
+        return Readout(projection, intercept, parameters["prototypes"], np.log(self.prior), 0.0, 0.0)
+
+    def wanted(self, y: np.ndarray) -> tuple[np.ndarray, float]:
+        return self._wanted(y), 0.0
 
     def judge(self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray) -> Verdict:
         """By the Brier score, which a few confident mistakes sway less than the cross-entropy."""
@@ -140,12 +132,18 @@ class ClassHead:
             return {"projection": rows[:size], "prototypes": rows[size:]}
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            parameters = named(flat)
-            loss, _, gradient = self.gradient(parameters, x, wanted)
-            decay = _HEAD_PENALTY / len(y) * parameters["projection"]
-            gradient["projection"] += 2 * decay
-            penalty = float(np.sum(decay * parameters["projection"]))
-            return loss + penalty, np.vstack(list(gradient.values())).ravel()
+            projection, prototypes = named(flat).values()
+            places = x @ projection
+            energies = _energies(places, prototypes)
+            found = _posterior(energies, self.prior, 1.0)
+            loss = _HEAD_PENALTY * np.sum(projection**2) - np.sum(wanted * np.log(found + 1e-300))
+            miss = found * wanted.sum(axis=1, keepdims=True) - wanted
+            # The exponential is 1 / (1 + distance² / ν), the energy's slope in the squared distance.
+            pulls = 2 * miss * np.exp(-energies / _tail(prototypes))
+            by_places = pulls @ prototypes - pulls.sum(axis=1)[:, None] * places
+            by_projection = x.T @ by_places + 2 * _HEAD_PENALTY * projection
+            by_prototypes = pulls.T @ places - pulls.sum(axis=0)[:, None] * prototypes
+            return loss / len(y), np.vstack([by_projection, by_prototypes]).ravel() / len(y)
 
         flat = np.vstack(list(start.values())).ravel()
         options = {"maxiter": _HEAD_STEPS}
@@ -175,13 +173,14 @@ class NumberHead:
         projection = np.linalg.solve(scatter, centered.T @ y)
         return {"projection": projection, "intercept": (y - x @ projection).mean(axis=0)}
 
-    def gradient(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[float, np.ndarray, Parameters]:
-        miss = vectors @ parameters["projection"] + parameters["intercept"] - y
-        by_places = 2 * miss / miss.size
-        gradient = {"projection": vectors.T @ by_places, "intercept": by_places.sum(axis=0)}
-        return float(np.mean(miss**2)), by_places @ parameters["projection"].T, gradient
+    def readout(self, parameters: Parameters) -> Readout:
+        projection = parameters["projection"]
+        count = projection.shape[1]
+        no_prototypes = np.empty((0, count), projection.dtype)
+        return Readout(projection, parameters["intercept"], no_prototypes, np.empty(0), 1 / count, 0.0)
+
+    def wanted(self, y: np.ndarray) -> tuple[float, np.ndarray]:
+        return 0.0, y
 
     def judge(self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray) -> Verdict:
         miss = vectors @ parameters["projection"] + parameters["intercept"] - y

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.cluster import KMeans
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
+from riemdask.kernels.coarse.readout import Readout
 from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
 from riemdask.learning.tangent.descent import Descent
 from riemdask.learning.tangent.draws import BATCH
-from riemdask.learning.tangent.heads import ClassHead, NumberHead, Verdict
+from riemdask.learning.tangent.heads import NumberHead, Verdict
 from riemdask.learning.tangent.training import (
     Trained,
     best_when_exact,
@@ -56,32 +57,21 @@ class LayoutHead:
 
     def start(self, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Parameters:
         """The linear map that comes nearest to the layout."""
-        linear = NumberHead().start(x, _SIZE * y, random)
-        return linear | {"prototypes": _SIZE * self.cells - linear["intercept"]}
+        return NumberHead().start(x, _SIZE * y, random) | {"prototypes": _SIZE * self.cells}
 
-    def gradient(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[float, np.ndarray, Parameters]:
-        count, n_components = self.cells.shape
-        classes = ClassHead(np.ones(count), n_components)
-        nearness = -euclidean_distances(y, self.cells, squared=True) / (2 * _CELL_WIDTH**2)
-        entropy, by_vectors, gradient = classes.gradient(parameters, vectors, softmax(nearness, 1))
-        miss, lengths = self._misses(parameters, vectors, y)
-        by_places = _WEIGHT_OF_MISS / _SIZE * miss / lengths[:, None] / len(y)
-        gradient["projection"] += vectors.T @ by_places
-        gradient["intercept"] = by_places.sum(axis=0)
-        by_vectors += by_places @ parameters["projection"].T
-        return entropy + _WEIGHT_OF_MISS * float(lengths.mean()), by_vectors, gradient
+    def readout(self, parameters: Parameters) -> Readout:
+        linear = parameters["projection"], parameters["intercept"]
+        cells = parameters["prototypes"], np.zeros(len(self.cells))
+        return Readout(*linear, *cells, _WEIGHT_OF_MISS / _SIZE, _SMALL_MISS * _SIZE)
+
+    def wanted(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nearness = -cdist(y, self.cells, "sqeuclidean") / (2 * _CELL_WIDTH**2)
+        return softmax(nearness, axis=1), _SIZE * y
 
     def judge(self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray) -> Verdict:
-        lengths = self._misses(parameters, vectors, y)[1]
-        return Verdict(lengths, float(np.median(lengths)))
-
-    def _misses(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
         miss = (vectors @ parameters["projection"] + parameters["intercept"]) / _SIZE - y
-        return miss, np.sqrt((miss**2).sum(axis=1) + _SMALL_MISS**2)
+        lengths = np.sqrt((miss**2).sum(axis=1) + _SMALL_MISS**2)
+        return Verdict(lengths, float(np.median(lengths)))
 
 
 @dataclass(frozen=True, eq=False)

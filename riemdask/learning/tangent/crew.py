@@ -1,0 +1,154 @@
+"""The threads that find a batch's rough geodesics, and its gradient."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.utils import gen_batches
+
+from riemdask.kernels.coarse.energy import work_for
+from riemdask.kernels.coarse.gradient import Batch, Scratch, Sums, Task
+from riemdask.kernels.coarse.newton import vectors_for
+from riemdask.kernels.coarse.products import aligned_zeros
+from riemdask.kernels.coarse.sharing import Board, work_off
+from riemdask.kernels.lanes import WIDTH
+from riemdask.learning.tangent.blend import Parameters, RoughMetric, along_axes
+from riemdask.learning.tangent.heads import Head
+
+MOST_ROWS = 128
+# With more, each would have too few rows of a batch.
+_MOST_THREADS = 8
+_PAUSE = 1e-4  # seconds
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The tolerances of a geodesic and of its Jacobi field.
+
+    The field explodes near a conjugate point, so it is cut to `most_gain` times its flat size.
+    """
+
+    geodesic: float = 0.03
+    jacobi: float = 0.05
+    most_gain: float = 3.0
+
+
+class Crew:
+    """Works with the `parameters` as they are at each call, and writes into `gradient`.
+
+    Attributes
+    ----------
+    batch : Batch
+        The last rows, and what was found for each.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        gradient: Parameters,
+        head: Head,
+        n_threads: int = 1,
+        accuracy: Accuracy | None = None,
+    ) -> None:
+        accuracy = accuracy or Accuracy()
+        self._metric = RoughMetric(parameters)
+        self._gradient = gradient
+        self._head = head
+        blend = self._metric.blend
+        count, size = blend.tilt.shape
+        dtype = blend.tilt.dtype
+        readout = head.readout(parameters)
+        n_classes, n_components = readout.prototypes.shape
+
+        def rows(*shape: int, kind: np.dtype = dtype) -> np.ndarray:
+            return aligned_zeros((MOST_ROWS, *shape), kind)
+
+        self.batch = Batch(
+            ends=rows(size),
+            classes=rows(n_classes),
+            numbers=rows(n_components),
+            shares=rows(),
+            luck=rows(),
+            small=np.zeros(1, dtype),
+            momenta=rows(size),
+            converged=rows(kind=np.dtype(bool)),
+            losses=rows(),
+            places=rows(n_components),
+            by_places=rows(n_components),
+            pulls=rows(n_classes),
+            sizes=rows(),
+            taken=rows(kind=np.dtype(bool)),
+            by_ends=rows(size),
+            curves=rows(4, size, WIDTH),
+            factors=rows(count, 4, WIDTH),
+        )
+        self._sums = Sums(
+            *map(np.zeros_like, (blend.tensors, blend.tilt, blend.bias)),
+            gradient["projection"],
+            gradient.get("intercept", np.zeros_like(readout.intercept)),
+            gradient.get("prototypes", np.zeros_like(readout.prototypes)),
+        )
+        tolerances = accuracy.geodesic, accuracy.jacobi, accuracy.most_gain
+        task = Task(blend, readout, self.batch, self._sums, *tolerances)
+        self._board = Board(task, aligned_zeros((4,), np.dtype(np.int64)))
+        # Straight lines are too little work to share.
+        n_threads = min(n_threads, _MOST_THREADS) if count > 1 else 1
+        stacks = 2, size, MOST_ROWS, WIDTH
+        self._own, *self._spare = (
+            Scratch(work_for(blend), vectors_for(size, dtype), aligned_zeros(stacks, dtype))
+            for _ in range(n_threads)
+        )
+        self._pool = ThreadPoolExecutor(n_threads, "riemdask-learning")
+        self._helpers = dict[Scratch, Future[bool]]()
+
+    def momenta(self, x: np.ndarray) -> np.ndarray:
+        """M(0) Log x, along the axes."""
+        self._metric.refresh()
+        found = []
+        for piece in gen_batches(len(x), MOST_ROWS):
+            self._work(x[piece], n_sums=0)
+            found.append(self.batch.momenta[: len(x[piece])].copy())
+        return np.vstack(found)
+
+    def learn(
+        self, x: np.ndarray, y: np.ndarray, shares: np.ndarray | float, small: float, luck: np.ndarray
+    ) -> float:
+        """The loss Σ share × a row's loss. Its gradient is left in `gradient`.
+
+        A row whose part in the gradient is below `small` counts with a chance in proportion, as
+        its `luck` from 0 to 1 decides.
+        """
+        batch = self.batch
+        count = len(x)
+        self._metric.refresh()
+        batch.classes[:count], batch.numbers[:count] = self._head.wanted(y)
+        batch.shares[:count] = shares
+        batch.small[0] = small
+        batch.luck[:count] = small * luck
+        self._work(x, n_sums=len(self._sums.bias) + 1)
+        self._metric.chain(self._sums, self._gradient)
+        if "axes" in self._gradient:
+            self._gradient["axes"][:] = x.T @ batch.by_ends[:count]
+        return float(batch.losses[:count] @ batch.shares[:count])
+
+    def dismiss(self) -> None:
+        self._pool.shutdown()
+
+    def _work(self, x: np.ndarray, n_sums: int) -> None:
+        count = len(x)
+        self.batch.ends[:count] = along_axes(self._metric.parameters, x)
+        self._call_helpers()
+        is_done = work_off(self._board, self._own, count, count + n_sums, True)
+        while not is_done:
+            # A helper still has a part, and may be waiting for this very core.
+            time.sleep(_PAUSE)
+            self._call_helpers()
+            is_done = work_off(self._board, self._own, 0, 0, True)
+
+    def _call_helpers(self) -> None:
+        """Those who have left, for want of work."""
+        for scratch in self._spare:
+            helper = self._helpers.get(scratch)
+            if helper is None or (helper.done() and not helper.result()):
+                self._helpers[scratch] = self._pool.submit(work_off, self._board, scratch, 0, 0, False)
