@@ -5,20 +5,27 @@ next fit measures r with more weight there. This is a recursive feature machine 
 with the square root of its matrix, which forgets weak directions more slowly.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
-from sklearn.metrics import euclidean_distances
+from sklearn.utils import gen_batches
 
 PENALTIES = (0.003, 0.03, 0.3, 3.0)
 _PENALTY_OF_ROUNDS = 0.01
 _ROUNDS = 2
 _LANDMARKS = 600
+# The rounds only look for directions, which a rougher function shows as well.
+_LANDMARKS_OF_ROUNDS = 300
 # The rows' root-mean-square distance from their mean, in units of r.
 _SPREAD = 2 / 3
 _GRADIENTS = 500
 _JITTER = 1e-9
+# Coefficients up to this norm give answers in single precision that are right to about 1e-3.
+_SINGLE_NORM = 3e3
+# Their kernels stay in the processor's cache.
+_ROWS_AT_ONCE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +39,16 @@ class KernelFit:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(penalties, n, outputs)."""
-        return _kernel(x @ self.stretch, self.landmarks) @ self.coefficients + self.mean
+        is_tame = np.linalg.norm(self.coefficients, axis=1).max() < _SINGLE_NORM
+        precision = np.float32 if is_tame else np.float64
+        coefficients = self.coefficients.astype(precision, order="C")
+        blocks = _kernel_blocks(x @ self.stretch, self.landmarks, precision)
+        return np.concatenate([block @ coefficients for block in blocks], axis=1) + self.mean
 
     def gradient_scatter(self, x: np.ndarray) -> np.ndarray:
         """(D, D): the sum of g gᵀ over the gradients g of each output at each of the rows."""
         places = x @ self.stretch
-        slopes = np.exp(-euclidean_distances(places, self.landmarks))
+        slopes = np.exp(-np.vstack(list(_distance_blocks(places, self.landmarks, np.float64))))
         scatter = np.zeros((x.shape[1],) * 2)
         for coefficients in self.coefficients[0].T:
             pulls = slopes * coefficients
@@ -46,15 +57,21 @@ class KernelFit:
         return self.stretch @ scatter @ self.stretch.T
 
 
-def fit_kernel_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray, rotate: bool) -> KernelFit:
+def fit_kernel_ridge(
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    rotate: bool,
+    penalties: tuple[float, ...] = PENALTIES,
+) -> KernelFit:
     """Of y (n, outputs) on rows in random order. Unless `rotate`, only columns are reweighted."""
     stretch = np.eye(x.shape[1])
     for _ in range(_ROUNDS):
-        fit = _solve(x, y, weights, stretch, (_PENALTY_OF_ROUNDS,))
+        fit = _solve(x, y, weights, stretch, (_PENALTY_OF_ROUNDS,), _LANDMARKS_OF_ROUNDS)
         scatter = fit.gradient_scatter(x[:_GRADIENTS])
         values, vectors = eigh(scatter if rotate else np.diag(np.diag(scatter)))
         stretch = vectors * np.maximum(values, 0) ** 0.25
-    return _solve(x, y, weights, stretch, PENALTIES)
+    return _solve(x, y, weights, stretch, penalties, _LANDMARKS)
 
 
 def _solve(
@@ -63,24 +80,48 @@ def _solve(
     weights: np.ndarray,
     stretch: np.ndarray,
     penalties: tuple[float, ...],
+    n_landmarks: int,
 ) -> KernelFit:
     """By Nyström's method: the function is a sum of kernels about the first rows."""
     spread = np.sqrt((x @ stretch).var(axis=0).sum())
     stretch = stretch * (_SPREAD / spread if spread > 0 else 0.0)
     places = x @ stretch
-    landmarks = places[:_LANDMARKS]
+    landmarks = places[:n_landmarks].copy()
     mean = np.average(y, axis=0, weights=weights)
-    features = _kernel(places, landmarks)
-    roughness = features[:_LANDMARKS].copy()
+    features = np.vstack(list(_kernel_blocks(places, landmarks, np.float64)))
+    roughness = features[:n_landmarks].copy()
     roots = np.sqrt(weights)[:, None]
     features *= roots
     gram = features.T @ features
     gram += _JITTER * np.mean(np.diag(gram)) * np.eye(len(gram))
     pulls = features.T @ (roots * (y - mean))
-    solved = [cho_solve(cho_factor(gram + each * roughness), pulls) for each in penalties]
+    # The transpose is the same matrix, in the order that LAPACK takes without a copy.
+    factors = (cho_factor((gram + each * roughness).T, True, True) for each in penalties)
+    solved = [cho_solve(factor, pulls, check_finite=False) for factor in factors]
     return KernelFit(stretch, landmarks, np.array(solved), mean)
 
 
-def _kernel(places: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    distances = euclidean_distances(places, landmarks)
-    return (1 + distances) * np.exp(-distances)
+def _kernel_blocks(
+    places: np.ndarray, landmarks: np.ndarray, precision: type
+) -> Iterator[np.ndarray]:
+    for distances in _distance_blocks(places, landmarks, precision):
+        values = np.exp(-distances)
+        distances += 1
+        values *= distances
+        yield values
+
+
+def _distance_blocks(
+    places: np.ndarray, landmarks: np.ndarray, precision: type
+) -> Iterator[np.ndarray]:
+    """The distances (n, landmarks), some rows at a time. Their squares are one matrix product."""
+    center = landmarks.mean(axis=0)
+    own = places - center
+    theirs = landmarks - center
+    left = np.column_stack([own, np.sum(own**2, axis=1), np.ones(len(own))]).astype(precision)
+    right = np.vstack([-2 * theirs.T, np.ones(len(theirs)), np.sum(theirs**2, axis=1)])
+    right = right.astype(precision)
+    for batch in gen_batches(len(places), _ROWS_AT_ONCE):
+        squares = left[batch] @ right
+        # Rounding may take a square just below zero.
+        yield np.sqrt(np.abs(squares, out=squares), out=squares)

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress, product
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
+from riemdask.learning.side_by_side import on_workers
+from riemdask.learning.teaching.linear_models import cross_entropy
 from riemdask.learning.teaching.examples import Examples, Teacher
-from riemdask.learning.teaching.plain_models import Fit, Scorer, kernel, models_for
+from riemdask.learning.teaching.plain_models import EVERY_SETTING, Fit, Scorer, kernel, models_for
 
 # Fewer rows get five folds, and more get three.
 _MANY_ROWS = 1500
@@ -33,22 +36,20 @@ def fit_mixture(examples: Examples) -> Teacher | None:
     stack = partial(_Stack.fit, judges, examples.mean)
     settings = []
     scores = []
-    for fit in models.values():
-        tried = _out_of_fold(fit, examples, folds)
-        settings.append(int(np.argmin([stack([each]).objective for each in tried])))
-        scores.append(tried[settings[-1]])
+    for tried in _out_of_fold(list(models.values()), examples, folds):
+        best = np.argmin([stack([each]).objective for each in tried]) if len(tried) > 1 else 0
+        settings.append(slice(best, best + 1))
+        scores.append(tried[best])
     mix = stack(scores)
-    members = [
-        (fit(examples), setting, factor)
-        for fit, setting, factor in zip(models.values(), settings, mix.factors, strict=True)
-        if factor > 0
-    ]
-    answers = _answers(mix.offset + np.tensordot(mix.factors, scores, 1), examples)
+    chosen = list(compress(zip(models.values(), settings, strict=True), mix.factors))
+    scorers = on_workers(partial(_refit, examples), chosen)
+    members = list(zip(scorers, mix.factors[mix.factors > 0], strict=True))
+    answers = _answers(mix.offset + np.tensordot(mix.factors, scores, 1), examples.n_classes)
     mistakes = None
     if examples.n_classes:
         mistakes = float(np.average(answers.argmax(axis=1) != judges.y, weights=judges.weights))
     shares = dict(zip(models, mix.shares.tolist(), strict=True))
-    answer = partial(_mixed, members, mix.offset, examples)
+    answer = partial(_mixed, members, mix.offset, examples.n_classes)
     return Teacher(answer, judges.loss_of(answers), shares, mistakes)
 
 
@@ -58,7 +59,7 @@ def is_clean(examples: Examples) -> bool:
     if not apart.any():
         return False
     judges = examples.where(apart)
-    tried = kernel(examples.where(~apart), rotate=True)(judges.x)
+    tried = kernel(examples.where(~apart), EVERY_SETTING, rotate=True)(judges.x)
     mistakes = (tried.argmax(axis=2) != judges.y) @ judges.weights
     blind = (examples.mean.argmax() != judges.y) @ judges.weights
     return bool(mistakes.min() <= _CLEAN_CLASSES * blind)
@@ -77,27 +78,29 @@ class _Stack:
     def fit(cls, judges: Examples, mean: np.ndarray, scores: list[np.ndarray]) -> "_Stack":
         """By cross-entropy or squared error. With no useful score, it gives the `mean`."""
         count = len(scores)
-        wanted = judges.outputs
-        weights = judges.weights[:, None]
+        # With the rows last, sums over the outputs are quick.
+        outputs = np.ascontiguousarray(judges.outputs.T)
+        wanted = outputs * judges.weights
         means = np.average(scores, axis=1, weights=judges.weights)
         standard = scores - means[:, None]
         if judges.n_classes:
             standard -= standard.mean(axis=2, keepdims=True)
         sizes = np.sqrt(np.mean(standard**2, axis=(1, 2))) + 1e-12
-        standard /= sizes[:, None, None]
+        standard = standard.transpose(0, 2, 1).reshape(count, -1) / sizes[:, None]
         blind = np.log(mean) if judges.n_classes else mean
         penalties = np.repeat([_CLASS_PENALTY, _OFFSET_PENALTY], [count, len(mean)])
         if not judges.n_classes:
             penalties[:] = 0
 
         def objective(values: np.ndarray, evenness: float) -> tuple[float, np.ndarray]:
-            total = blind + np.tensordot(values[:count], standard, 1) + values[count:]
-            miss = weights * (_answers(total, judges) - wanted)
+            total = np.reshape(values[:count] @ standard, wanted.shape)
+            total += (blind + values[count:])[:, None]
             if judges.n_classes:
-                loss = -np.sum(weights * wanted * log_softmax(total, axis=1))
+                loss, miss = cross_entropy(total, wanted)
             else:
-                loss = np.sum(miss * (total - wanted)) / 2
-            gradient = np.concatenate([np.tensordot(standard, miss, 2), miss.sum(axis=0)])
+                miss = judges.weights * total - wanted
+                loss = np.vdot(miss, total - outputs) / 2
+            gradient = np.concatenate([standard @ miss.ravel(), miss.sum(axis=1)])
             uneven = values[:count] - values[:count].mean()
             loss += evenness * (uneven @ uneven) / 2
             gradient[:count] += evenness * uneven
@@ -108,7 +111,8 @@ class _Stack:
         # Few rows can't tell similar models apart, and an even mix is then the safer one.
         noise = 1.0 if judges.n_classes else 2 * found.fun / wanted.size
         evenness = _EVENNESS * noise / max(found.x[:count].sum() ** 2, 1e-6)
-        found = minimize(objective, found.x, evenness, jac=True, bounds=bounds)
+        if count > 1:
+            found = minimize(objective, found.x, evenness, jac=True, bounds=bounds)
         parts = found.x[:count]
         factors = parts / sizes
         offset = blind + found.x[count:] - factors @ means
@@ -127,23 +131,36 @@ def _folds(examples: Examples) -> np.ndarray:
     return np.where(np.isin(units, units[confined]), _ALWAYS_FITTED, folds)
 
 
-def _out_of_fold(fit: Fit, examples: Examples, folds: np.ndarray) -> np.ndarray:
-    """(settings, rows that have a fold, outputs)."""
+def _out_of_fold(fits: list[Fit], examples: Examples, folds: np.ndarray) -> list[np.ndarray]:
+    """For each model: (settings, rows that have a fold, outputs)."""
     judged = folds[folds != _ALWAYS_FITTED]
-    parts = [
-        fit(examples.where(folds != fold))(examples.x[folds == fold]) for fold in np.unique(judged)
-    ]
-    return np.concatenate(parts, axis=1)[:, np.argsort(np.argsort(judged, kind="stable"))]
+    numbers = np.unique(judged)
+    parts = on_workers(partial(_one_fold, examples, folds), list(product(fits, numbers)))
+    order = np.argsort(np.argsort(judged, kind="stable"))
+    starts = range(0, len(parts), len(numbers))
+    joined = (np.concatenate(parts[at : at + len(numbers)], axis=1) for at in starts)
+    # In one layout, whichever way they came, since the order of a sum depends on it.
+    return [np.ascontiguousarray(each[:, order]) for each in joined]
+
+
+def _one_fold(examples: Examples, folds: np.ndarray, job: tuple[Fit, int]) -> np.ndarray:
+    fit, fold = job
+    return fit(examples.where(folds != fold), EVERY_SETTING)(examples.x[folds == fold])
+
+
+def _refit(examples: Examples, job: tuple[Fit, slice]) -> Scorer:
+    fit, setting = job
+    return fit(examples, setting)
 
 
 def _mixed(
-    members: list[tuple[Scorer, int, float]], offset: np.ndarray, examples: Examples, x: np.ndarray
+    members: list[tuple[Scorer, float]], offset: np.ndarray, n_classes: int, x: np.ndarray
 ) -> np.ndarray:
     total = np.tile(offset, (len(x), 1))
-    for scorer, setting, factor in members:
-        total += factor * scorer(x)[setting]
-    return _answers(total, examples)
+    for scorer, factor in members:
+        total += factor * scorer(x)[0]
+    return _answers(total, n_classes)
 
 
-def _answers(total: np.ndarray, examples: Examples) -> np.ndarray:
-    return softmax(total, axis=1) if examples.n_classes else total
+def _answers(total: np.ndarray, n_classes: int) -> np.ndarray:
+    return softmax(total, axis=1) if n_classes else total

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
 
+from riemdask.learning.teaching.boosting import fit_trees
 from riemdask.learning.teaching.examples import Examples
-from riemdask.learning.teaching.kernel_ridge import fit_kernel_ridge
+from riemdask.learning.teaching.kernel_ridge import PENALTIES, fit_kernel_ridge
+from riemdask.learning.teaching.linear_models import fit_linear_models
 
 # Takes rows (n, D) to scores (settings, n, outputs), with a setting for each penalty that is tried.
 # A class's score grows with the logarithm of its probability, on any scale.
 Scorer = Callable[[np.ndarray], np.ndarray]
-Fit = Callable[[Examples], Scorer]
+# Fits the settings that the slice takes.
+Fit = Callable[[Examples, slice], Scorer]
+EVERY_SETTING = slice(None)
 _RIDGE_PENALTIES = (1e-4, 0.01, 0.3, 3.0, 30.0, 300.0)
 _LOGISTIC_PENALTIES = (30.0, 3.0, 0.1)
 _LEAST_PROBABILITY = 1e-4
@@ -49,46 +50,37 @@ def models_for(examples: Examples) -> dict[str, Fit]:
     return models
 
 
-def kernel(examples: Examples, rotate: bool) -> Scorer:
-    return fit_kernel_ridge(examples.x, examples.outputs, examples.weights, rotate)
+def kernel(examples: Examples, settings: slice, rotate: bool) -> Scorer:
+    rows = examples.x, examples.outputs, examples.weights
+    return fit_kernel_ridge(*rows, rotate, PENALTIES[settings])
 
 
-def _linear(examples: Examples) -> Scorer:
+def _linear(examples: Examples, settings: slice) -> Scorer:
+    penalties = _LOGISTIC_PENALTIES if examples.n_classes else _RIDGE_PENALTIES
+    slopes, intercepts = fit_linear_models(examples, penalties[settings])
     if examples.n_classes:
-        models = [LogisticRegression(C=1 / each, max_iter=200) for each in _LOGISTIC_PENALTIES]
-    else:
-        models = [Ridge(each) for each in _RIDGE_PENALTIES]
-    fitted = [model.fit(examples.x, examples.y, examples.weights) for model in models]
-    return lambda x: np.array([_scores(model, x) for model in fitted])
+        return lambda x: _bounded(x @ slopes + intercepts)
+    return lambda x: x @ slopes + intercepts
 
 
-def _boosting(examples: Examples, large: bool) -> Scorer:
-    rows = len(examples.x)
-    rounds = 100 if examples.n_classes or large else 250
-    rate = 0.06 if examples.n_classes and not large else 0.1
-    coarseness = 1 if examples.outputs.shape[1] <= _FEW_BOOSTED else 2
-    settings = {
-        "max_iter": rounds // coarseness,
-        "learning_rate": rate * coarseness,
-        "max_leaf_nodes": 31 if large else 10,
-        "min_samples_leaf": int(np.clip(rows // 100, 5, 20)),
-        "max_features": 0.8 if large else 0.4,
-        "l2_regularization": 1.0,
-        "early_stopping": False,
-        "random_state": examples.seed,
-    }
-    weights = examples.weights if np.ptp(examples.weights) else None
-    if examples.n_classes:
-        fitted = [HistGradientBoostingClassifier(**settings).fit(examples.x, examples.y, weights)]
-    else:
-        fitted = [
-            HistGradientBoostingRegressor(**settings).fit(examples.x, target, weights)
-            for target in examples.y.T
-        ]
-    return lambda x: np.hstack([_scores(trees, x) for trees in fitted])[None]
+def _boosting(examples: Examples, settings: slice, large: bool) -> Scorer:
+    n_classes = examples.n_classes
+    rounds = 100 if n_classes or large else 250
+    rate = 0.06 if n_classes and not large else 0.1
+    coarseness = 1 if len(examples.mean) <= _FEW_BOOSTED else 2
+    shape = (31, 0.8) if large else (10, 0.4)
+    trees = fit_trees(examples, rounds // coarseness, rate * coarseness, *shape)
+
+    def scores(x: np.ndarray) -> np.ndarray:
+        found = trees(x)[None]
+        if n_classes == 2:
+            found = found * [0.0, 1.0]
+        return _bounded(found) if n_classes else found
+
+    return scores
 
 
-def _quadratic(examples: Examples) -> Scorer:
+def _quadratic(examples: Examples, settings: slice) -> Scorer:
     """Normal classes, each with a covariance of its own that is shrunk towards the pooled one."""
     members = (examples.outputs * examples.weights[:, None]).T
     means = members @ examples.x / members.sum(axis=1, keepdims=True)
@@ -96,21 +88,20 @@ def _quadratic(examples: Examples) -> Scorer:
     own = np.array([offsets.T * weights @ offsets / weights.sum() for weights in members])
     pooled = np.tensordot(examples.mean, own, 1)
     ridge = _LEAST_VARIANCE * np.eye(len(pooled))
-    roots = [np.linalg.cholesky((1 - share) * own + share * pooled + ridge) for share in _POOLING]
-    inverses = np.linalg.inv(roots)
+    shrunk = [(1 - share) * own + share * pooled + ridge for share in _POOLING[settings]]
+    inverses = np.linalg.inv(np.linalg.cholesky(shrunk))
     levels = np.log(examples.mean) + np.log(inverses.diagonal(axis1=2, axis2=3)).sum(axis=2)
 
     def scores(x: np.ndarray) -> np.ndarray:
         squares = [
             np.sum((inverses[:, k] @ (x - mean).T) ** 2, axis=1) for k, mean in enumerate(means)
         ]
-        logits = levels[:, None] - np.stack(squares, axis=2) / 2
-        return np.log(softmax(logits, axis=2) + _LEAST_PROBABILITY)
+        return _bounded(levels[:, None] - np.stack(squares, axis=2) / 2)
 
     return scores
 
 
-def _normal_classes(examples: Examples) -> Scorer:
+def _normal_classes(examples: Examples, settings: slice) -> Scorer:
     """Normal classes of one covariance, refitted to their own guesses at the unlabelled rows."""
     rows = np.vstack([examples.x, examples.unlabelled])
     known = examples.outputs * examples.weights[:, None]
@@ -130,7 +121,6 @@ def _normal_classes(examples: Examples) -> Scorer:
     return lambda x: (x @ slopes + offsets)[None]
 
 
-def _scores(model: Any, x: np.ndarray) -> np.ndarray:
-    if hasattr(model, "predict_proba"):
-        return np.log(model.predict_proba(x) + _LEAST_PROBABILITY)
-    return model.predict(x).reshape(len(x), -1)
+def _bounded(logits: np.ndarray) -> np.ndarray:
+    """So that no one model can rule a class out."""
+    return np.log(softmax(logits, axis=2) + _LEAST_PROBABILITY)

@@ -1,0 +1,1 @@
+"""Kernels of gradient boosting, on columns that are cut into at most 256 bins."""
