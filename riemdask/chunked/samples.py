@@ -29,6 +29,7 @@ from riemdask.chunked.containers import (
     matrix_of,
     unmasked,
 )
+from riemdask.chunked.in_task import is_in_task
 from riemdask.chunked.layout import Layout
 from riemdask.chunked.validation import as_floats, checked_rows, occupied_columns, require_real
 from riemdask.errors import InputError, SolverError
@@ -179,7 +180,7 @@ class Samples:
     def compute(self, *graphs: Any) -> tuple[Any, ...]:
         """Compute on the user's scheduler; one in-memory chunk isn't worth the round trip."""
         with self.naming_rows():
-            if not self.lazy and self.data.numblocks[0] == 1:
+            if not self.lazy and (self.data.numblocks[0] == 1 or is_in_task()):
                 return dask.compute(*graphs, scheduler="synchronous")
             return dask.compute(*graphs)
 

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from dask.base import get_scheduler
 from dask.local import get_sync
 from dask.system import CPU_COUNT
 
+from riemdask.chunked.in_task import is_in_task
 from riemdask.learning.blending import one_thread
 
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 
 def count_threads() -> int:
     """Dask's `num_workers`, or else the cores. A worker's task has only its own thread."""
-    if _is_in_task() or get_scheduler() is get_sync:
+    if is_in_task() or get_scheduler() is get_sync:
         return 1
     return dask.config.get("num_workers", None) or CPU_COUNT
 
@@ -29,9 +30,9 @@ def on_threads(work: Callable[[Any], Result], pieces: Sequence[Any]) -> list[Res
     """`work(piece)` for each, in this process."""
     count = min(count_threads(), len(pieces))
     if count <= 1:
-        return [_on_one_thread(work, piece) for piece in pieces]
+        return [on_one_thread(work, piece) for piece in pieces]
     with ThreadPoolExecutor(count) as threads:
-        return list(threads.map(partial(_on_one_thread, work), pieces))
+        return list(threads.map(partial(on_one_thread, work), pieces))
 
 
 def on_workers(work: Callable[[Any], Result], pieces: Sequence[Any]) -> list[Result]:
@@ -49,21 +50,14 @@ class _Sealed:
         self.content = content
 
     def do(self, piece: "_Sealed") -> Any:
-        return _on_one_thread(self.content, piece.content)
+        return on_one_thread(self.content, piece.content)
 
 
 def _client() -> Any:
     # A task that waited for other tasks could hold the only thread that can do them.
-    owner = None if _is_in_task() else getattr(get_scheduler(), "__self__", None)
+    owner = None if is_in_task() else getattr(get_scheduler(), "__self__", None)
     distributed = sys.modules.get("distributed")
     return owner if distributed and isinstance(owner, distributed.Client) else None
-
-
-def _is_in_task() -> bool:
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return distributed.get_worker() is not None
-    return False
 
 
 class _Limit:
@@ -94,6 +88,7 @@ class _Limit:
 _LIMIT = _Limit()
 
 
-def _on_one_thread(work: Callable[[Any], Result], piece: Any) -> Result:
+def on_one_thread(work: Callable[[Any], Result], piece: Any) -> Result:
+    """`work(piece)` with one thread for BLAS and OpenMP, whatever other threads do."""
     with _LIMIT.held():
         return work(piece)

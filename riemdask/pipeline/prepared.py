@@ -157,6 +157,30 @@ def _before_rotation(steps: list[Any]) -> Iterator[Any]:
 
 
 @dataclass(frozen=True, eq=False)
+class Learning:
+    """What is known when a run begins to learn its metric.
+
+    Attributes
+    ----------
+    features : list of tuple
+        For each of the rows' parts, the stage that stored its prepared rows, and those rows.
+    gives_edges : bool
+        Whether the metric will know where the data end.
+    estimators : dict
+        The analyses' estimators by the names of their stores. Like the `learner`, they are unfitted.
+    """
+
+    rows: Rows
+    features: list[tuple[Stage, xr.Dataset]]
+    encoder: TableEncoder | None
+    learner: Any
+    gives_edges: bool
+    estimators: dict[str, Any]
+    seed: int
+    stages: Stages
+
+
+@dataclass(frozen=True, eq=False)
 class Mapped:
     """A part's stored rows.
 

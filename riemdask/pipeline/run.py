@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -20,7 +21,6 @@ from riemdask.models import content_hash
 from riemdask.pipeline.analyses import Analysis, all_analyses, reserved_files
 from riemdask.pipeline.cluster.compute import Compute
 from riemdask.pipeline.embedding import (
-    Features,
     features_stage,
     logs_stage,
     mean_stage,
@@ -31,7 +31,7 @@ from riemdask.pipeline.exits import describe_failure
 from riemdask.pipeline.learners.saved_kind import SavedKind
 from riemdask.pipeline.map_page import MapPage
 from riemdask.pipeline.plan import Plan, prepared_width, require_fit_possible, role_for_encoder
-from riemdask.pipeline.prepared import Model, Preparation, Prepared, Setup
+from riemdask.pipeline.prepared import Learning, Model, Preparation, Prepared, Setup
 from riemdask.pipeline.publish import write_run
 from riemdask.pipeline.reading import input_fingerprint, require_unchanged
 from riemdask.pipeline.reuse import ModelChoice, keep_spare, rows_and_model, warm_shift
@@ -224,7 +224,9 @@ def _fit(
     prepare = partial(_prepare, Model(preparation, {}), rows)
     features = [features_stage(stages, part, prepare, prepared, chunk_rows) for part in rows.parts]
 
-    metric, learner, metric_id = _metric(plan, rows, start.keys, features[0], stages)
+    known = start.encoder, plan.learner, plan.kind.has_base_point, unfitted
+    learning = Learning(rows, features, *known, config.seed, stages)
+    metric, learner, metric_id = _metric(plan, learning, start.keys, analyses)
     # Some learners bring the point at which their metric is good.
     base = getattr(learner, "base_point_", None)
     space = TangentSpace(metric, base_point=base, progress=False, **config.solver.model_dump())
@@ -289,33 +291,38 @@ def _prepare(model: Model, rows: Rows, X: Any) -> Any:
 
 
 def _metric(
-    plan: Plan, rows: Rows, keys: np.ndarray, features: Features, stages: Stages
+    plan: Plan, learning: Learning, keys: np.ndarray, analyses: list[Analysis]
 ) -> tuple[Metric | None, Any, str]:
     """The metric, which is None if it is Euclidean; its fitted learner; and its fingerprint."""
     if plan.given is not None:
         return plan.given.metric, plan.given.learner, plan.metric_fingerprint
     if plan.learner is None:
         return None, None, plan.metric_fingerprint
-    stored, data = features
-    units = rows.train.units
+    stored, data = learning.features[0]
+    train = learning.rows.train
+    units = train.units
     if plan.learns_from and plan.needs_labelled_rows:
-        labelled = rows.train.labelled(plan.learns_from)
+        labelled = train.labelled(plan.learns_from)
         data = rows_where(data, labelled)
         units = units[labelled]
     X = by_unit(data["X"], units)
     y = None if plan.learns_from is None else data[plan.learns_from]
-    learner, stage = stages.fit("metric", stored, plan.learner, partial(_learn, X, y))
+    learn = partial(_learn, X, y, learning, analyses)
+    learner, stage = learning.stages.fit("metric", stored, plan.learner, learn)
     metric = learner.metric_
     if y is not None:
         metric = metric._having_seen(np.union1d(metric._seen_rows, keys))
     return metric, learner, stage.fingerprint
 
 
-def _learn(X: Any, y: Any, learner: Any) -> Any:
+def _learn(X: Any, y: Any, learning: Learning, analyses: list[Analysis], learner: Any) -> Any:
     # Set here, and so in no fingerprint. Its steps are no tasks, which the stage's bar would count.
     if "progress" in learner.get_params():
         learner.progress = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
-    return learner.fit(X, y)
+    with ExitStack() as stack:
+        for analysis in analyses:
+            stack.enter_context(analysis.meanwhile(learning))
+        return learner.fit(X, y)
 
 
 def _apply(config: RunConfig, rows: Rows, choice: ModelChoice, stages: Stages) -> Prepared:

@@ -98,8 +98,7 @@ class Stages:
         `build` writes to the stage's folder, and may return facts. A stage that is found is built
         again unless its facts are such as `suits` this run.
         """
-        parents = [parent if isinstance(parent, str) else parent.fingerprint for parent in after]
-        fingerprint = digest(code_version(), name, parents, settings)
+        fingerprint = fingerprint_of(name, after, settings)
         finished = self.store.find(name, fingerprint)
         if finished is None or not suits(finished.facts):
             folder = self.store.begin(name, fingerprint, self.attempt.number)
@@ -184,6 +183,11 @@ class Stages:
             self.warn(str(message))
         else:
             logger.debug("%s: %s", category.__name__, message)
+
+
+def fingerprint_of(name: str, after: Sequence[Stage | str], settings: Any) -> str:
+    parents = [parent if isinstance(parent, str) else parent.fingerprint for parent in after]
+    return digest(code_version(), name, parents, settings)
 
 
 def parameters_of(estimators: Iterable[Any]) -> list[tuple[str, Record]]:

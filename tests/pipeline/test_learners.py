@@ -139,4 +139,4 @@ def test_only_the_kinds_and_the_baselines_name_a_learner():
     pipeline = Path(learners.__file__).parents[1]
     others = (file for file in pipeline.rglob("*.py") if file.parent.name != "learners")
     naming = [file.name for file in others if re.search("|".join(classes), file.read_text())]
-    assert naming == ["baselines_analysis.py"]
+    assert naming == ["rivals.py"]

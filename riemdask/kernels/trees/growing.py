@@ -83,11 +83,19 @@ def grow_tree(
             totals[count] += histograms[leaf, at]
         totals[leaf] -= totals[count]
         above_is_smaller = 2 * n_below > len(rows)
-        _fill(histograms[count], bins, packed, rows[n_below:] if above_is_smaller else rows[:n_below])
+        _fill(
+            histograms[count], bins, packed, rows[n_below:] if above_is_smaller else rows[:n_below]
+        )
         _share(histograms[leaf], histograms[count], above_is_smaller)
         for node, child in ((2 * count - 1, leaf), (2 * count, count)):
             gains[child] = _best_cut(
-                histograms[child], starts, offered[node], totals[child], fewest, penalty, cuts[child]
+                histograms[child],
+                starts,
+                offered[node],
+                totals[child],
+                fewest,
+                penalty,
+                cuts[child],
             )
         count += 1
     for leaf in range(count):

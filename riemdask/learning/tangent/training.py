@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.utils import gen_batches
 
 from riemdask.geometry import BlendedMetric
 from riemdask.geometry.solver import SolveOptions, solve_rows
@@ -23,7 +22,6 @@ _MOST_ROWS = 64_000
 _JUDGES = 1000
 JUDGING_TOL = 1e-2
 _ROWS_TO_START = 4000
-_ROWS_ANSWERED_AT_ONCE = 2000
 # However good a teacher is, it counts as having this share of a blind guess's loss.
 _LEAST_CLASS_LOSS = 0.1
 _LEAST_NUMBER_LOSS = 1e-3
@@ -90,7 +88,8 @@ class Training:
         """
         far = _FAR_GAP * examples.loss_of(examples.mean)
         tried = [self._follow(teacher, examples)]
-        while len(tried) < attempts and tried[-1][0] > far and not self._is_crowded:
+        can_bend = self.n_centers != 1
+        while can_bend and len(tried) < attempts and tried[-1][0] > far and not self._is_crowded:
             tried.append(self._follow(teacher, examples))
         return min(tried, key=lambda pair: pair[0])[1]
 
@@ -101,8 +100,7 @@ class Training:
     def _follow(self, teacher: Teacher, examples: Examples) -> tuple[float, Trained]:
         """One fit, after its gap to the teacher."""
         x = self._made_up_rows(examples)
-        pieces = gen_batches(len(x), _ROWS_ANSWERED_AT_ONCE)
-        answers = np.vstack([teacher.answer(x[piece]) for piece in pieces])
+        answers = teacher.answer_all(x)
         axes = None
         wide = count_directions(x.shape[1], answers.shape[1]) < x.shape[1]
         # The other forms would not survive a rotation, and a constant metric costs nothing.

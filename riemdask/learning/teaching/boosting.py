@@ -9,7 +9,7 @@ from riemdask.kernels.trees.growing import MOST_ROWS, add_trees, grow_tree
 from riemdask.learning.teaching.examples import Examples
 
 _ROWS_PER_BIN = 20
-_FEWEST_BINS = 64
+_FEWEST_BINS = 128
 _MOST_BINS = 256
 
 

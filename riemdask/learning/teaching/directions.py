@@ -52,10 +52,12 @@ def _change_scatter(teacher: Teacher, x: np.ndarray, y: np.ndarray) -> np.ndarra
 
     Unlike a gradient, these see the steps of trees, and weigh a column by how much it varies.
     """
-    changes = []
-    for column in range(x.shape[1]):
-        moved = x[:_PROBES].copy()
-        moved[:, column] = np.roll(x[:, column], column + 1)[-_PROBES:]
-        rises = np.sign(moved[:, column] - x[:_PROBES, column])
-        changes.append(np.ravel((teacher.answer(moved) - y[:_PROBES]) * rises[:, None]))
-    return np.inner(changes, changes)
+    width = x.shape[1]
+    probes = x[:_PROBES]
+    moved = np.tile(probes, (width, 1, 1))
+    for column in range(width):
+        moved[column, :, column] = np.roll(x[:, column], column + 1)[-_PROBES:]
+    rises = np.sign(moved.diagonal(axis1=0, axis2=2) - probes).T
+    answers = teacher.answer_all(moved.reshape(-1, width)).reshape(width, len(probes), -1)
+    changes = ((answers - y[:_PROBES]) * rises[:, :, None]).reshape(width, -1)
+    return changes @ changes.T

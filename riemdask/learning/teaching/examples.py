@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from riemdask.learning.labels import one_hot
+from riemdask.learning.side_by_side import on_threads
+
+_ROWS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +72,22 @@ class Teacher:
         Each plain model's part in its answers.
     mistakes : float or None
         Its share of wrong classes out of fold; None for numbers, and NaN if it had no folds.
+    is_thread_safe : bool
+        Whether several threads may call `answer` at once, which a user's model need not bear.
     """
 
     answer: Callable[[np.ndarray], np.ndarray]
     loss: float
     shares: dict[str, float]
     mistakes: float | None
+    is_thread_safe: bool = False
+
+    def answer_all(self, x: np.ndarray) -> np.ndarray:
+        """`answer` for many rows. Sending them to workers would take longer than answering."""
+        pieces = [x[batch] for batch in gen_batches(len(x), _ROWS_AT_ONCE)]
+        if self.is_thread_safe:
+            return np.vstack(on_threads(self.answer, pieces))
+        return np.vstack([self.answer(piece) for piece in pieces])
 
     def on_new_rows(self, gap: float, more_mistakes: float) -> tuple[float, float]:
         """Estimates of the loss and the error of a map that differs so much from the teacher."""

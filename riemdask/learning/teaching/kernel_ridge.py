@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import cho_factor, cho_solve, eigh
 from sklearn.utils import gen_batches
 
@@ -39,22 +40,26 @@ class KernelFit:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(penalties, n, outputs)."""
-        is_tame = np.linalg.norm(self.coefficients, axis=1).max() < _SINGLE_NORM
-        precision = np.float32 if is_tame else np.float64
-        coefficients = self.coefficients.astype(precision, order="C")
-        blocks = _kernel_blocks(x @ self.stretch, self.landmarks, precision)
+        coefficients = self._quick_coefficients()
+        blocks = _kernel_blocks(x @ self.stretch, self.landmarks, coefficients.dtype)
         return np.concatenate([block @ coefficients for block in blocks], axis=1) + self.mean
 
     def gradient_scatter(self, x: np.ndarray) -> np.ndarray:
         """(D, D): the sum of g gᵀ over the gradients g of each output at each of the rows."""
         places = x @ self.stretch
-        slopes = np.exp(-np.vstack(list(_distance_blocks(places, self.landmarks, np.float64))))
+        coefficients = self._quick_coefficients()[0]
+        precision = coefficients.dtype
+        slopes = np.exp(-np.vstack(list(_distance_blocks(places, self.landmarks, precision))))
+        landmarks = self.landmarks.astype(precision)
         scatter = np.zeros((x.shape[1],) * 2)
-        for coefficients in self.coefficients[0].T:
-            pulls = slopes * coefficients
-            gradients = pulls @ self.landmarks - pulls.sum(axis=1, keepdims=True) * places
+        for own in coefficients.T:
+            gradients = slopes @ (own[:, None] * landmarks) - (slopes @ own)[:, None] * places
             scatter += gradients.T @ gradients
         return self.stretch @ scatter @ self.stretch.T
+
+    def _quick_coefficients(self) -> np.ndarray:
+        is_tame = np.linalg.norm(self.coefficients, axis=1).max() < _SINGLE_NORM
+        return self.coefficients.astype(np.float32 if is_tame else np.float64, order="C")
 
 
 def fit_kernel_ridge(
@@ -102,7 +107,7 @@ def _solve(
 
 
 def _kernel_blocks(
-    places: np.ndarray, landmarks: np.ndarray, precision: type
+    places: np.ndarray, landmarks: np.ndarray, precision: DTypeLike
 ) -> Iterator[np.ndarray]:
     for distances in _distance_blocks(places, landmarks, precision):
         values = np.exp(-distances)
@@ -112,7 +117,7 @@ def _kernel_blocks(
 
 
 def _distance_blocks(
-    places: np.ndarray, landmarks: np.ndarray, precision: type
+    places: np.ndarray, landmarks: np.ndarray, precision: DTypeLike
 ) -> Iterator[np.ndarray]:
     """The distances (n, landmarks), some rows at a time. Their squares are one matrix product."""
     center = landmarks.mean(axis=0)

@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from riemdask.learning.side_by_side import on_workers
-from riemdask.learning.teaching.linear_models import cross_entropy
 from riemdask.learning.teaching.examples import Examples, Teacher
+from riemdask.learning.teaching.linear_models import cross_entropy
 from riemdask.learning.teaching.plain_models import EVERY_SETTING, Fit, Scorer, kernel, models_for
 
 # Fewer rows get five folds, and more get three.
@@ -50,7 +50,7 @@ def fit_mixture(examples: Examples) -> Teacher | None:
         mistakes = float(np.average(answers.argmax(axis=1) != judges.y, weights=judges.weights))
     shares = dict(zip(models, mix.shares.tolist(), strict=True))
     answer = partial(_mixed, members, mix.offset, examples.n_classes)
-    return Teacher(answer, judges.loss_of(answers), shares, mistakes)
+    return Teacher(answer, judges.loss_of(answers), shares, mistakes, is_thread_safe=True)
 
 
 def is_clean(examples: Examples) -> bool:

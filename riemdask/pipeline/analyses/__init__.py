@@ -2,11 +2,12 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, get_args
 
 import xarray as xr
 
-from riemdask.pipeline.prepared import Mapped, Model, Prepared, Setup
+from riemdask.pipeline.prepared import Learning, Mapped, Model, Prepared, Setup
 from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.sections import ExportForm, RunConfig, Section
 from riemdask.statistics import Tangents
@@ -82,6 +83,10 @@ class Analysis:
 
     def check(self, setup: Setup) -> None:
         """Raise `InputError` for what doesn't suit the input, before any work."""
+
+    def meanwhile(self, learning: Learning) -> AbstractContextManager[None]:
+        """The metric is learned inside this, which may start work on the workers for `evaluate`."""
+        return nullcontext()
 
     def fit(self, estimator: Any, train: Mapped, learner: Any) -> Any:
         """The estimator, fitted. `learner` is the one that learned the metric, if any did."""

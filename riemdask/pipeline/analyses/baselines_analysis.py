@@ -1,62 +1,36 @@
 """[baselines]: simpler models on the same rows, to tell whether the geometry paid."""
 
-import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 from pydantic import Field
-from sklearn.base import clone, is_classifier
-from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.multioutput import MultiOutputRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from riemdask.chunked import as_samples
-from riemdask.chunked.blocks import map_blocks, take_columns
-from riemdask.errors import InputError, RiemdaskWarning, Status
-from riemdask.geometry import BlendedMetric
-from riemdask.learning import TangentLearner
-from riemdask.learning.blending import IN_PYTHON
-from riemdask.learning.classes import sample_classes
-from riemdask.learning.tangent import require_tangent_size
+from riemdask.errors import InputError, Status
+from riemdask.learning.labels import several_classes
 from riemdask.pipeline.analyses import Analysis
-from riemdask.pipeline.analyses.classification_analysis import (
-    ClassificationAnalysis,
-    judge,
-)
+from riemdask.pipeline.analyses.classification_analysis import ClassificationAnalysis, judge
 from riemdask.pipeline.analyses.labelled import labelled_rows, labelled_sides
 from riemdask.pipeline.analyses.regression_analysis import RegressionAnalysis
-from riemdask.pipeline.analyses.table_rivals import deal_folds, fit_boosting, fit_linear
+from riemdask.pipeline.analyses.rivals import PREDICTIONS, HeadStart, Known, Rivals
 from riemdask.pipeline.class_scores import Judged
-from riemdask.pipeline.columns import column_names
 from riemdask.pipeline.noise import LOTS, by_lot, compare_losses
-from riemdask.pipeline.prepared import Mapped, Prepared, Setup
+from riemdask.pipeline.prepared import Learning, Mapped, Prepared, Setup
 from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.report.payoff import payoff, payoff_chapter
-from riemdask.pipeline.rows import by_unit
+from riemdask.pipeline.rows import Side, rows_where
 from riemdask.pipeline.sections import OneOrMany, RunConfig, Section
 from riemdask.pipeline.stages import Stage
-from riemdask.plot._drawing import class_codes
-from riemdask.statistics import TangentClassifier, TangentRegressor
 from riemdask.statistics.karcher import is_flat
 from riemdask.storage.output.folder import Record
 
 _Method = Literal["linear", "constant", "boosting"]
 _METHODS = get_args(_Method)
 _STORES = {"label": ClassificationAnalysis.store, "target": RegressionAnalysis.store}
-_PREDICTIONS = "predictions.zarr"
-# The sample is held in the driver's memory.
-_MOST_CELLS = 10_000_000
-# Boosting grows a hundred trees for each class, and for each target.
-_MOST_BOOSTED_CLASSES = 100
-_MOST_TARGETS = 10
-_PENALTY = 0.1
 
 
 class BaselinesSection(Section):
@@ -69,6 +43,10 @@ class BaselinesAnalysis(Analysis):
     Settings = BaselinesSection
     needs_held_out = True
 
+    def __init__(self, settings: BaselinesSection) -> None:
+        super().__init__(settings)
+        self._ahead = HeadStart()
+
     @classmethod
     def settings_in(cls, config: RunConfig) -> BaselinesSection | None:
         implied = config.test and ClassificationAnalysis.settings_in(config)
@@ -78,6 +56,47 @@ class BaselinesAnalysis(Analysis):
     def check(self, setup: Setup) -> None:
         if not setup.estimators.keys() & set(_STORES.values()):
             raise InputError("[baselines] needs input.target or [classification].")
+
+    def meanwhile(self, learning: Learning) -> AbstractContextManager[None]:
+        return self._ahead.beside(learning.learner, partial(self._start, learning))
+
+    def _start(self, learning: Learning) -> None:
+        """A fit that `evaluate` turns out not to want has another fingerprint, and goes unused."""
+        parts = learning.rows.parts[:2]
+        if parts[-1].side != Side.TEST:
+            return
+        for role, store in _STORES.items():
+            if store not in learning.estimators or not parts[1].labelled(role).any():
+                continue
+            train, test = (
+                Known(part.where(keep), rows_where(features, keep), stage)
+                for part, (stage, features) in zip(parts, learning.features, strict=False)
+                for keep in [part.labelled(role)]
+            )
+            classes = np.zeros(0)
+            if role == "label":
+                classes, _ = several_classes(train.features[role].values, "give it as input.target")
+            rivals = Rivals(
+                role,
+                learning.estimators[store],
+                learning.learner,
+                classes,
+                learning.gives_edges,
+                learning.encoder,
+                train,
+                test,
+                self.settings.max_samples,
+                learning.seed,
+                learning.stages,
+                self._ahead,
+            )
+            # The slowest first, so that they get workers of their own.
+            for method in reversed(self._methods):
+                rivals.start(method)
+
+    @property
+    def _methods(self) -> list[str]:
+        return [method for method in _METHODS if method in self.settings.methods]
 
     def evaluate(self, data: Prepared) -> list[Record] | None:
         # An earlier model's training rows are gone, and other rows would make no fair contest.
@@ -90,7 +109,21 @@ class BaselinesAnalysis(Analysis):
                 assert train is not None
                 assert test is not None
                 ours = data.model.estimators[store]
-                found += _Contest(data, role, ours, self.settings, train, test).outcomes()
+                rivals = Rivals(
+                    role,
+                    ours,
+                    data.learner,
+                    getattr(ours, "classes_", np.zeros(0)),
+                    ours.has_edges,
+                    data.model.encoder,
+                    Known(train.part, train.features, train.prepared),
+                    Known(test.part, test.features, test.prepared),
+                    self.settings.max_samples,
+                    data.seed,
+                    data.stages,
+                    self._ahead,
+                )
+                found += _Contest(data, role, ours, rivals, test).outcomes(self._methods)
         return found
 
     @staticmethod
@@ -109,28 +142,26 @@ class _Contest:
     data: Prepared
     role: str
     ours: Any
-    settings: BaselinesSection
-    train: Mapped
+    rivals: Rivals
     test: Mapped
 
-    def outcomes(self) -> list[Record]:
+    def outcomes(self, wanted: list[str]) -> list[Record]:
         """One record for the classes, or one for each target."""
         data = self.data
-        wanted = [method for method in _METHODS if method in self.settings.methods]
-        left_out = {method: why for method in wanted if (why := self._obstacle(method))}
+        left_out = {method: why for method in wanted if (why := self.rivals.obstacle(method))}
         # For classes, chance needs no fit.
         if self.role == "target":
-            wanted.append("chance")
-        rivals = {method: self._predictions(method) for method in wanted if method not in left_out}
+            wanted = [*wanted, "chance"]
+        rivals = {each: self.rivals.predictions(each) for each in wanted if each not in left_out}
 
         def build(stage: Stage) -> Record:
-            theirs = {m: rival.open(_PREDICTIONS)["predicted"].data for m, rival in rivals.items()}
+            theirs = {m: rival.open(PREDICTIONS)["predicted"].data for m, rival in rivals.items()}
             compare = self._of_classes if self.role == "label" else self._of_targets
             return {"outcomes": compare(self.test, theirs)}
 
         after = data.fingerprints + [rival.fingerprint for rival in rivals.values()]
         stage = data.stages.run(f"{self.role}-comparison", after, data.seed, build)
-        n_train = self.train.part.size
+        n_train = self.rivals.train.part.size
         shared = {
             "n_train": n_train,
             "n_sampled": min([n_train, *(rival.facts["n_sampled"] for rival in rivals.values())]),
@@ -165,7 +196,7 @@ class _Contest:
         return [found | scores(ours)]
 
     def _of_targets(self, test: Mapped, rivals: dict[str, da.Array]) -> list[Record]:
-        truth = as_samples(self._truth(test))
+        truth = as_samples(self.rivals.truth(test.features))
         guesses = [self.ours.predict(test.tangents).data, *rivals.values()]
         columns = [truth.align(each.reshape(len(each), -1), "predictions") for each in guesses]
         status = truth.align(test.logs["status"].data, "status")
@@ -181,152 +212,6 @@ class _Contest:
             found = {"target": name, "n": int(counts.sum()), "error": errors[0], "against": against}
             outcomes.append(found | {"learned": against["chance"]["ours_is"] == "lower"})
         return outcomes
-
-    def _predictions(self, method: str) -> Stage:
-        """A rival's for the held-out rows. They outlast a change of the run's own metric."""
-        data = self.data
-        model = self._model(method)
-        classes = [str(value) for value in getattr(self.ours, "classes_", ())]
-
-        def build(stage: Stage) -> Record:
-            X, y, units = self._sample(method)
-            # The run's own stages have said what there is to say about these rows.
-            with warnings.catch_warnings(action="ignore", category=RiemdaskWarning):
-                fitted = self._fit(method, model, X, y[:, 0] if classes else y, units)
-            rows = [self._rows(method, self.test)]
-            predict = partial(_predict, fitted)
-            width = len(classes) or y.shape[1]
-            predicted = map_blocks(predict, rows, name=f"predict-{method}", width=width)
-            stage.write(xr.Dataset({"predicted": (("sample", "output"), predicted)}), _PREDICTIONS)
-            return {"n_sampled": len(X)}
-
-        parameters = {k: v for k, v in model.get_params().items() if np.isscalar(v)}
-        settings = [
-            parameters,
-            self._columns(method),
-            classes,
-            self.settings.max_samples,
-            data.seed,
-        ]
-        if method == "constant":
-            settings.append(self.ours.has_edges)
-        after = [part.prepared for part in data.mapped[:2]]
-        return data.stages.run(f"{self.role}-{method}", after, settings, build)
-
-    def _fit(self, method: str, model: Any, X: np.ndarray, y: np.ndarray, units: np.ndarray) -> Any:
-        if method == "constant":
-            model.fit(by_unit(X, units), y)
-            # It moves far rows to the data's edge only if the run's own model does.
-            if not self.ours.has_edges:
-                centers = model.metric_.centers
-                model.metric_ = BlendedMetric(centers, model.metric_.metric_matrix(centers))
-            return model
-        if not (columns := self._columns(method)):
-            return model.fit(X, y)
-        kinds = list(columns.values())
-        if method == "boosting":
-            return fit_boosting(model, kinds, X, y)
-        return fit_linear(model, kinds, X, y, deal_folds(units, self.data.seed))
-
-    def _columns(self, method: str) -> dict[str, str]:
-        """The kinds of the table's own columns, if this rival takes those, by their names."""
-        encoder = self.data.model.encoder
-        return encoder.kinds_ if encoder is not None and method in ("linear", "boosting") else {}
-
-    def _rows(self, method: str, part: Mapped) -> da.Array:
-        if not (columns := self._columns(method)):
-            return part.features["X"].data
-        X = part.part.data["X"]
-        names = column_names(X)
-        return take_columns(X.data, [names.index(name) for name in columns])
-
-    def _model(self, method: str) -> Any:
-        classes = self.role == "label"
-        weighing = {"class_weight": self._class_weight}
-        if method == "chance":
-            return DummyRegressor()
-        if method == "linear":
-            linear = (
-                LogisticRegression(max_iter=2_000, **weighing) if classes else LinearRegression()
-            )
-            if self._columns(method):
-                return linear if classes else Ridge()
-            return make_pipeline(StandardScaler(), linear)
-        if method == "boosting":
-            # Stopping early would take rows away from it, and fails on a class of one row.
-            boosting = {"early_stopping": False, "random_state": self.data.seed}
-            if classes:
-                # Without a penalty, the leaves of a rare class diverge.
-                return HistGradientBoostingClassifier(
-                    l2_regularization=_PENALTY, **boosting, **weighing
-                )
-            return MultiOutputRegressor(HistGradientBoostingRegressor(**boosting))
-        solving = {"progress": False, "on_failure": self.ours.on_failure}
-        if classes:
-            return TangentClassifier(self._learner, self.ours.n_components, **solving, **weighing)
-        keys = {key: getattr(self.ours, key) for key in ("alpha", "n_components", "coordinates")}
-        return TangentRegressor(self._learner, **solving, **keys)
-
-    @property
-    def _class_weight(self) -> Any:
-        """The run's own, so that the losses can be compared. Rivals know classes by position."""
-        given = getattr(self.ours, "class_weight", None)
-        if not isinstance(given, dict):
-            return given
-        return {at: given.get(name, 1) for at, name in enumerate(self.ours.classes_.tolist())}
-
-    @property
-    def _learner(self) -> TangentLearner:
-        """Of one tensor, and otherwise like the run's own: taught only if that is."""
-        own = self.data.learner
-        learner = clone(own) if isinstance(own, TangentLearner) else TangentLearner(teacher=None)
-        learner.set_params(n_centers=1, target="numbers", random_state=self.data.seed)
-        if self.role == "label":
-            learner.set_params(target="classes", n_components=self.ours.n_components)
-        return learner.set_params(class_weight=self._class_weight, progress=False)
-
-    def _obstacle(self, method: str) -> str | None:
-        if method == "boosting" and len(getattr(self.ours, "classes_", ())) > _MOST_BOOSTED_CLASSES:
-            return f"It takes at most {_MOST_BOOSTED_CLASSES} classes."
-        if method == "constant":
-            try:
-                require_tangent_size(
-                    self._learner, self._size(method), self.ours.n_features_in_, IN_PYTHON
-                )
-            except InputError:
-                return "There are too many features to learn one: see prepare.n_components."
-        return None
-
-    def _size(self, method: str) -> int:
-        n_rows, width = self._rows(method, self.train).shape
-        return min(n_rows, self.settings.max_samples, _MOST_CELLS // width)
-
-    def _sample(self, method: str) -> tuple[np.ndarray, ...]:
-        """The training rows, or a seeded sample that keeps every class: X, y and their units."""
-        rows = as_samples(self._rows(method, self.train), allow_nan=True)
-        truth = self._truth(self.train)
-        size = self._size(method)
-        random = np.random.default_rng(self.data.seed)
-        if self.role == "label":
-            codes = np.unique(truth.compute(), return_inverse=True)[1].ravel()
-            chosen, _ = sample_classes(codes, size, random)
-        else:
-            chosen = random.choice(rows.n_samples, size, replace=False)
-        units = self.train.part.units[np.sort(chosen)]
-        return *rows.take(chosen, rows.align(truth, self.role)), units
-
-    def _truth(self, part: Mapped) -> da.Array:
-        """(n, T): the first targets, or each label's position among the classes."""
-        values = part.features[self.role].data
-        if self.role == "target":
-            return values[:, :_MOST_TARGETS]
-        encode = partial(class_codes, classes=self.ours.classes_)
-        return map_blocks(encode, [values], name="encode", width=None, dtype=np.int64)[:, None]
-
-
-def _predict(model: Any, X: np.ndarray) -> np.ndarray:
-    predict = model.predict_proba if is_classifier(model) else model.predict
-    return np.asarray(predict(X), float).reshape(len(X), -1)
 
 
 def _squared_errors(

@@ -18,6 +18,7 @@ from riemdask.geometry import BlendedMetric, Metric
 from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.kernels.compiler import is_cached
 from riemdask.kernels.geodesics.logs import solve_logs
+from riemdask.pipeline.cluster.background import Background
 from riemdask.pipeline.cluster.client import Cluster, open_cluster
 from riemdask.pipeline.cluster.forking import dismiss, start_method
 from riemdask.pipeline.cluster.internals import count_tasks
@@ -77,6 +78,13 @@ class Compute:
         if metric is not None and self.is_local and not is_cached(solve_logs):
             origin = np.zeros(metric.n_features)
             solve_rows(metric, origin, origin, SolveOptions())
+
+    def start_ahead(self, name: str, work: Callable[[], Any], n_bytes: int) -> Background | None:
+        """Have a worker begin `work`, which takes so much memory. None leaves it to the driver."""
+        # A local worker that waited for the compiler would give up after a while, and compile too.
+        if self._cluster is None or (self.is_local and not is_cached(solve_logs)):
+            return None
+        return Background.start(self._cluster.client, name, work, n_bytes)
 
     @contextmanager
     def progress(self, name: str) -> Iterator[None]:
