@@ -39,7 +39,6 @@ class Blend(Struct):
     bias: np.ndarray  # (R,)
     quadrature: np.ndarray  # (1, WIDTH): the nodes' weights
     integrate: np.ndarray  # (WIDTH, WIDTH): positions = velocities @ integrate
-    k: np.ndarray
 
 
 @dataclass(eq=False)
@@ -60,7 +59,6 @@ class CoarseWork(Struct):
     pull: np.ndarray  # (R,): φ, or δφ after `differentiate`
     entries: np.ndarray  # those of M, as in `Blend`
     spare: np.ndarray  # (D,)
-    n: np.ndarray
 
 
 def work_for(blend: Blend) -> CoarseWork:
@@ -84,7 +82,6 @@ def work_for(blend: Blend) -> CoarseWork:
         pull=lanes(count),
         entries=lanes(len(blend.entries)),
         spare=lanes(size),
-        n=aligned_zeros((8,), np.dtype(np.int64)),
     )
 
 

@@ -31,9 +31,8 @@ class Batch(Struct):
     ends: np.ndarray  # (n, D)
     classes: np.ndarray  # (n, K): each class's wanted weight
     numbers: np.ndarray  # (n, k): the wanted place
-    shares: np.ndarray  # (n,): each row's part in the loss
-    luck: np.ndarray  # (n,): a row is left out if its slope by the momentum is shorter than this
-    small: np.ndarray  # (1,): luck is uniform up to this
+    small: np.ndarray  # (1,): a row with a shorter slope by its momentum may be left out
+    luck: np.ndarray  # (n,): from 0 to 1, which decides that
     momenta: np.ndarray  # (n, D): M(0) Log x
     converged: np.ndarray  # (n,)
     losses: np.ndarray  # (n,)
@@ -49,7 +48,7 @@ class Batch(Struct):
 
 @dataclass(eq=False)
 class Sums(Struct):
-    """The loss's gradient by the members of a `Blend` and a `Readout`, in their shapes."""
+    """The mean loss's gradient by the members of a `Blend` and a `Readout`, in their shapes."""
 
     tensors: np.ndarray  # plus its transpose
     tilt: np.ndarray
@@ -101,7 +100,7 @@ def solve_row(task: Task, scratch: Scratch, row: int) -> None:
 
 
 @leaf
-def learn_row(task: Task, scratch: Scratch, row: int) -> None:
+def learn_row(task: Task, scratch: Scratch, n_rows: int, row: int) -> None:
     """Score the row that was just solved, and perhaps find its Jacobi field.
 
     That is costly, so rows with a small slope are subsampled. Dividing by the chance keeps the sum
@@ -122,7 +121,7 @@ def learn_row(task: Task, scratch: Scratch, row: int) -> None:
     size = np.sqrt(square) if batch.converged[row] else 0.0
     batch.sizes[row] = size
     batch.taken[row] = False
-    if not size * batch.shares[row] > batch.luck[row]:
+    if not size > batch.small[0] * batch.luck[row]:
         return
     if len(task.blend.tensors) == 1:
         combine(vectors.step, -1.0, vectors.start, 0.0, vectors.still)
@@ -132,7 +131,7 @@ def learn_row(task: Task, scratch: Scratch, row: int) -> None:
         share = jacobi_field(task.blend, scratch.work, vectors, task.jacobi_tol, task.most_gain)
     if share > 0:
         batch.taken[row] = True
-        _keep_field(task, scratch, row, share * max(batch.shares[row], batch.small[0] / size))
+        _keep_field(task, scratch, row, share * max(1.0, batch.small[0] / size) / n_rows)
 
 
 @leaf
@@ -245,10 +244,10 @@ def sum_readout(task: Task, n_rows: int) -> None:
             sums.projection[d, j] = 0.0
         for c in range(len(prototypes)):
             sums.prototypes[c, j] = 0.0
+    share = 1 / n_rows
     for row in range(n_rows):
         if not np.isfinite(batch.losses[row]):
             continue
-        share = batch.shares[row]
         for j in range(len(sums.intercept)):
             slope = share * batch.by_places[row, j]
             sums.intercept[j] += slope

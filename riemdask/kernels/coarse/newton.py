@@ -21,6 +21,12 @@ from riemdask.kernels.structs import Struct
 _MOST_STEPS = 16
 _MOST_CUTS = 6
 _MOST_PRODUCTS = 40
+# Each Newton step is solved to a share of its residual: at most the first number, and the second
+# times that residual. It needn't fall below the third times `tol`.
+_FORCING = 0.35
+_LATE_FORCING = 5.0
+_MARGIN = 0.7
+_STEPS_PER_INVERSE = 4
 
 
 @dataclass(eq=False)
@@ -53,14 +59,11 @@ def descend(blend: Blend, work: CoarseWork, vectors: Vectors, tol: float) -> boo
     step = vectors.step
     quadrature = load(blend.quadrature, 0)
     value = energy(blend, work, velocity)
-    work.n[0] += 1
-    work.n[1] += 1
     for number in range(_MOST_STEPS):
-        fresh = (int(blend.k[1]) >> number) & 1 == 1
+        fresh = number % _STEPS_PER_INVERSE == 0
         if fresh:
             blend_tensors(blend, work)
             invert_tensors(blend, work)
-            work.n[2] += 1
         combine(vectors.remainder, 1.0, work.residual, 0.0, vectors.still)
         precondition(vectors.scaled, blend, work, vectors.remainder)
         square = inner(quadrature, vectors.remainder, vectors.scaled)
@@ -71,14 +74,13 @@ def descend(blend: Blend, work: CoarseWork, vectors: Vectors, tol: float) -> boo
         if not fresh:
             blend_tensors(blend, work)
         combine(step, 0.0, vectors.still, 0.0, vectors.still)
-        goal = max((blend.k[0] if number else blend.k[3]) ** 2 * square, blend.k[2] ** 2 * tol**2 * value)
+        forcing = min(_FORCING, _LATE_FORCING * np.sqrt(square / value))
+        goal = max(forcing**2 * square, (_MARGIN * tol) ** 2 * value)
         _conjugate_gradients(blend, work, vectors, goal)
         length = 1.0
-        work.n[3] += 1
         for _ in range(_MOST_CUTS):
             combine(trial, 1.0, velocity, length, step)
             reached = energy(blend, work, trial)
-            work.n[1] += 1
             # The slack lets the last steps through, whose gain is lost in rounding.
             if reached <= value * (1 + 1e-3 * tol):
                 break
@@ -100,7 +102,6 @@ def _conjugate_gradients(blend: Blend, work: CoarseWork, vectors: Vectors, goal:
     for number in range(_MOST_PRODUCTS):
         if square <= goal:
             break
-        work.n[4] += 1
         differentiate(vectors.product, blend, work, direction, vectors.still)
         curvature = inner(quadrature, direction, vectors.product)
         if not curvature > 0:
@@ -130,9 +131,6 @@ def jacobi_field(
     spare = vectors.trial
     quadrature = load(blend.quadrature, 0)
     blend_tensors(blend, work)
-    if blend.k[4]:
-        invert_tensors(blend, work)
-    work.n[5] += 1
     # Begin with the change of least energy that keeps the curve's end.
     times(spare, work.closing, vectors.start)
     flat = inner(quadrature, spare, vectors.start)

@@ -8,7 +8,6 @@ from riemdask.kernels.compiler import leaf
 from riemdask.kernels.lanes import WIDTH, Lanes, load, spread, store, total
 from riemdask.kernels.views import View
 
-
 _CACHE_LINE = 64  # bytes
 
 

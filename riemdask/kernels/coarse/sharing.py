@@ -5,8 +5,10 @@ in the kernel between batches, as long as the next one comes soon. Nobody waits 
 hasn't claimed a part.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from riemdask.kernels.coarse.gradient import (
@@ -19,11 +21,7 @@ from riemdask.kernels.coarse.gradient import (
 )
 from riemdask.kernels.compiler import intrinsic, kernel, leaf
 from riemdask.kernels.structs import Struct
-from riemdask.kernels.views import INT64, View, unpack_view
-
-from dataclasses import dataclass
-
-import numpy as np
+from riemdask.kernels.views import unpack_view
 
 # The entries of `Board.counters`: the parts that nobody has claimed, and those that are finished;
 # the batch's rows, and all its parts.
@@ -74,7 +72,7 @@ def _do_part(board: Board, scratch: Scratch, number: int) -> None:
     if _read(counters, _DONE) < n_rows:
         solve_row(task, scratch, number)
         if n_sums:
-            learn_row(task, scratch, number)
+            learn_row(task, scratch, n_rows, number)
     elif number < len(task.blend.tensors):
         sum_center(task, scratch, n_rows, number)
     else:

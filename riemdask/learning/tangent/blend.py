@@ -20,8 +20,8 @@ from riemdask.learning.blending import in_data_units
 Parameters = dict[str, np.ndarray]
 _FLOOR = 0.02
 _GATE_FLOOR = 1e-6
-# The trace of Γ at the start: weights that change by about one logit from row to row.
-_FIRST_GATE = 2.0
+# The trace of Γ at the start: weights that change by a logit or two from row to row.
+_FIRST_GATE = 4.0
 # At zero, the rows of a low-rank term would have no gradient.
 _FIRST_OWN = 0.3
 
@@ -76,7 +76,6 @@ class RoughMetric:
             np.empty((size, count), dtype),
             np.empty(count, dtype),
             *_gauss_rule(dtype),
-            K,
         )
         self.refresh()
 
@@ -160,9 +159,6 @@ class RoughMetric:
 
     def _transposed(self, a: np.ndarray) -> np.ndarray:
         return a if self._is_diagonal else a.T
-
-
-K = np.array([0.2, 0x1111, 0.0, 0.2, 1])
 
 
 def _stacked(matrices: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from riemdask.kernels.lanes import WIDTH
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, along_axes
 from riemdask.learning.tangent.heads import Head
 
-MOST_ROWS = 128
+# An uneven split gives batches of up to twice the usual rows.
+_MOST_ROWS = 128
 # With more, each would have too few rows of a batch.
 _MOST_THREADS = 8
 _PAUSE = 1e-4  # seconds
@@ -29,19 +30,13 @@ class Accuracy:
     The field explodes near a conjugate point, so it is cut to `most_gain` times its flat size.
     """
 
-    geodesic: float = 0.03
-    jacobi: float = 0.05
+    geodesic: float = 0.06
+    jacobi: float = 0.15
     most_gain: float = 3.0
 
 
 class Crew:
-    """Works with the `parameters` as they are at each call, and writes into `gradient`.
-
-    Attributes
-    ----------
-    batch : Batch
-        The last rows, and what was found for each.
-    """
+    """Works with the `parameters` as they are at each call, and writes into `gradient`."""
 
     def __init__(
         self,
@@ -62,13 +57,12 @@ class Crew:
         n_classes, n_components = readout.prototypes.shape
 
         def rows(*shape: int, kind: np.dtype = dtype) -> np.ndarray:
-            return aligned_zeros((MOST_ROWS, *shape), kind)
+            return aligned_zeros((_MOST_ROWS, *shape), kind)
 
-        self.batch = Batch(
+        self._batch = Batch(
             ends=rows(size),
             classes=rows(n_classes),
             numbers=rows(n_components),
-            shares=rows(),
             luck=rows(),
             small=np.zeros(1, dtype),
             momenta=rows(size),
@@ -90,11 +84,11 @@ class Crew:
             gradient.get("prototypes", np.zeros_like(readout.prototypes)),
         )
         tolerances = accuracy.geodesic, accuracy.jacobi, accuracy.most_gain
-        task = Task(blend, readout, self.batch, self._sums, *tolerances)
+        task = Task(blend, readout, self._batch, self._sums, *tolerances)
         self._board = Board(task, aligned_zeros((4,), np.dtype(np.int64)))
         # Straight lines are too little work to share.
         n_threads = min(n_threads, _MOST_THREADS) if count > 1 else 1
-        stacks = 2, size, MOST_ROWS, WIDTH
+        stacks = 2, size, _MOST_ROWS, WIDTH
         self._own, *self._spare = (
             Scratch(work_for(blend), vectors_for(size, dtype), aligned_zeros(stacks, dtype))
             for _ in range(n_threads)
@@ -106,38 +100,37 @@ class Crew:
         """M(0) Log x, along the axes."""
         self._metric.refresh()
         found = []
-        for piece in gen_batches(len(x), MOST_ROWS):
+        for piece in gen_batches(len(x), _MOST_ROWS):
             self._work(x[piece], n_sums=0)
-            found.append(self.batch.momenta[: len(x[piece])].copy())
+            found.append(self._batch.momenta[: len(x[piece])].copy())
         return np.vstack(found)
 
     def learn(
-        self, x: np.ndarray, y: np.ndarray, shares: np.ndarray | float, small: float, luck: np.ndarray
-    ) -> float:
-        """The loss Σ share × a row's loss. Its gradient is left in `gradient`.
+        self, x: np.ndarray, y: np.ndarray, small: float, luck: np.ndarray
+    ) -> tuple[float, float]:
+        """Leaves the mean loss's gradient. Gives that loss, and the mean size of a row's slope.
 
-        A row whose part in the gradient is below `small` counts with a chance in proportion, as
-        its `luck` from 0 to 1 decides.
+        A row whose slope is below `small` counts with a chance in proportion, as its `luck` from 0
+        to 1 decides.
         """
-        batch = self.batch
+        batch = self._batch
         count = len(x)
         self._metric.refresh()
         batch.classes[:count], batch.numbers[:count] = self._head.wanted(y)
-        batch.shares[:count] = shares
         batch.small[0] = small
-        batch.luck[:count] = small * luck
+        batch.luck[:count] = luck
         self._work(x, n_sums=len(self._sums.bias) + 1)
         self._metric.chain(self._sums, self._gradient)
         if "axes" in self._gradient:
             self._gradient["axes"][:] = x.T @ batch.by_ends[:count]
-        return float(batch.losses[:count] @ batch.shares[:count])
+        return float(batch.losses[:count].sum()) / count, float(batch.sizes[:count].sum()) / count
 
     def dismiss(self) -> None:
         self._pool.shutdown()
 
     def _work(self, x: np.ndarray, n_sums: int) -> None:
         count = len(x)
-        self.batch.ends[:count] = along_axes(self._metric.parameters, x)
+        self._batch.ends[:count] = along_axes(self._metric.parameters, x)
         self._call_helpers()
         is_done = work_off(self._board, self._own, count, count + n_sums, True)
         while not is_done:
@@ -151,4 +144,6 @@ class Crew:
         for scratch in self._spare:
             helper = self._helpers.get(scratch)
             if helper is None or (helper.done() and not helper.result()):
-                self._helpers[scratch] = self._pool.submit(work_off, self._board, scratch, 0, 0, False)
+                self._helpers[scratch] = self._pool.submit(
+                    work_off, self._board, scratch, 0, 0, False
+                )

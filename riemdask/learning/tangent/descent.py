@@ -8,20 +8,23 @@ to gain. From there the rate falls to zero, on all rows.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from riemdask.learning.tangent.blend import Parameters, RoughMetric
+from riemdask.kernels.coarse.adam import Adam, move
+from riemdask.learning.side_by_side import count_threads
+from riemdask.learning.tangent.blend import Parameters
+from riemdask.learning.tangent.crew import Crew
 from riemdask.learning.tangent.heads import Head, Verdict
 from riemdask.learning.teaching.examples import Teacher
 
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 _RATE = 0.03
-# Adam's β₁ and β₂.
-_MOMENTUM = 0.9
-_MEMORY = 0.99
-# Centers have far to go, while a gate that sharpens early makes geodesics hard to find.
-_RELATIVE_RATES = {"centers": 2.0, "gate": 0.4}
+# A gate that sharpens early makes geodesics hard to find.
+_RELATIVE_RATES = {"centers": 1.2, "gate": 0.3, "local": 1.5, "axes": 0.5}
+# All entries of a matrix's row move at once, so each gets a smaller step.
+_MATRICES = ("local", "own", "shared", "gate", "axes")
 _DECAYS = {"local": 0.03, "own": 0.03}
 _WARM_UP = 50
 _PATIENCE = 500
@@ -29,10 +32,12 @@ _CHECKS = 24
 _COOLING_SHARE = 1 / 3
 # A row whose gradient is below this share of the mean one may be skipped.
 _SMALL_GRADIENT = 0.5
-# As shares of a teacher's own loss: a gain that isn't worth more steps, and a gap so wide that a
-# stall in it is more likely a saddle than the end.
-_SMALL_GAIN = 0.01
+# As shares of a teacher's own loss: a gap that isn't worth more steps, and one so wide that a stall
+# in it may be a saddle and not the end.
+_SMALL_GAP = 0.01
 _WIDE_GAP = 0.05
+# Twice the steps must take this share off the map's whole loss: the teacher's, plus the gap.
+_SMALL_GAIN = 0.03
 _STEPS_PER_LOOK = 100
 
 
@@ -48,7 +53,6 @@ class Descent:
 
     start: Parameters
     head: Head
-    full: bool
     jitter: np.ndarray  # (D,): noise on each training row, which smooths the map between rows
     units: np.ndarray  # for each held-out row; rows of one unit count as one observation
     random: np.random.Generator
@@ -58,24 +62,27 @@ class Descent:
     history: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        size = len(self.start["shared"])
-        # All entries of a full matrix move at once, so each gets a smaller step.
-        # Diagonal matrices stay diagonal, because their other entries have a rate of zero.
-        entries = size**-0.5 if self.full else np.eye(size)
-        self._values = self._flat(self.start)
-        self._rates = self._flat(
-            {
-                name: _RELATIVE_RATES.get(name, 1.0) * (entries if name in MATRICES else 1.0)
-                for name in self.start
-            }
-        )
-        self._decay = self._flat({name: _DECAYS.get(name, 0.0) for name in self.start})
-        self._mean = np.zeros(len(self._values), np.float32)
-        self._square = np.zeros(len(self._values), np.float32)
+        rates = {name: _RELATIVE_RATES.get(name, 1.0) for name in self.start}
+        for name in rates.keys() & _MATRICES:
+            rates[name] /= np.sqrt(len(self.start["axes" if name == "axes" else "shared"]))
+        decays = {name: _DECAYS.get(name, 0.0) for name in self.start}
+        # These vectors are only changed in place, since the kernels hold their addresses.
+        self._values = values = self._flat(self.start)
+        self._average = values.copy()
+        gradient, *moments = np.zeros((3, len(values)), np.float32)
+        steering = self._flat(rates), self._flat(decays)
+        self._adam = Adam(values, gradient, *steering, *moments, self._average)
+        self._crew = Crew(self._named(values), self._named(gradient), self.head, count_threads())
         self._usual_norm = 0.0
+        self._usual_size = 0.0
         self._losses = list[float]()
-        self._work: CoarseWork | None = None
         self.n_steps = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._crew.dismiss()
 
     def run(
         self, training: Batches, every: Batches, held_out: tuple[np.ndarray, ...], most: int
@@ -83,66 +90,62 @@ class Descent:
         """The last parameters that haven't seen the held-out rows, and the final ones."""
         level = round(most * (1 - _COOLING_SHARE))
         reached = self._explore(training, held_out, level)
-        unseen = self._named(self._values.astype(float))
-        cooling = min(round(reached * _COOLING_SHARE / (1 - _COOLING_SHARE)), most - level)
-        self._cool(every, reached, cooling, _interval(level))
-        return unseen, self._named(self._values.astype(float))
+        unseen = self._kept(self._values)
+        self._cool(every, reached, _cooling(reached, most), _interval(level))
+        return unseen, self._kept(self._values)
 
     def follow(
         self, lessons: Batches, judges: tuple[np.ndarray, ...], most: int, teachers_loss: float
     ) -> list[tuple[float, Parameters]]:
         """Train on a teacher's answers. Gives a few stages, the last first, each with its loss."""
-        small = _SMALL_GAIN * teachers_loss
-        average = self._values.copy()
-        gaps = [self._judge(average, *judges).losses.mean()]
-        stages = [(gaps[0], self._named(average.astype(float)))]
+        gaps = {0: self._judge(self._average, *judges).losses.mean()}
+        stages = [(gaps[0], self._kept(self._average))]
         # A linear teacher is matched from the start.
-        if gaps[0] < small / 4:
+        if gaps[0] < _SMALL_GAP / 4 * teachers_loss:
             return stages
-        for step in range(1, most // 2 + 1):
-            self._advance(lessons, step, average)
+        level = round(most * (1 - _COOLING_SHARE))
+        for step in range(1, level + 1):
+            self._advance(lessons, step)
             looks, rest = divmod(step, _STEPS_PER_LOOK)
-            if rest:
+            # At 1, 2, 3, 4, 6, 8, 12 and so on, so that there was also a look at half of them.
+            if rest or looks // (looks & -looks) > 3:
                 continue
-            gaps.append(self._judge(average, *judges).losses.mean())
+            gaps[step] = gap = self._judge(self._average, *judges).losses.mean()
             if looks.bit_count() == 1:
-                stages.append((gaps[-1], self._named(average.astype(float))))
-            gain = gaps[looks // 2] - gaps[-1]
-            is_stalled = looks > 2 and gain < small and gaps[-1] < _WIDE_GAP * teachers_loss
-            if is_stalled or gaps[-1] < small:
+                stages.append((gap, self._kept(self._average)))
+            if _is_learned(gaps, step, teachers_loss):
                 break
-        self._cool(lessons, self.n_steps, self.n_steps, _STEPS_PER_LOOK)
+        self._cool(lessons, self.n_steps, _cooling(self.n_steps, most), _STEPS_PER_LOOK)
         last = self._judge(self._values, *judges).losses.mean()
-        return [(last, self._named(self._values.astype(float))), *reversed(stages)]
+        return [(last, self._kept(self._values)), *reversed(stages)]
 
-    def _advance(self, batches: Batches, step: int, average: np.ndarray) -> None:
-        """A step at the full rate. `average` spans the last eighth of the steps, and at most 50."""
-        x, y = next(batches)
-        self._step(x, y, min(1, step / _WARM_UP))
-        average += (self._values - average) / min(1 + step / 8, 50)
+    def _advance(self, batches: Batches, step: int) -> None:
+        """A step at the full rate. The average spans the last eighth of them, and at most 50."""
+        self._step(batches, min(1, step / _WARM_UP), recency=1 / min(1 + step / 8, 50))
 
     def _cool(self, batches: Batches, reached: int, steps: int, interval: int) -> None:
         for step in range(steps):
             warmed = min(1, (reached + step) / _WARM_UP)
-            x, y = next(batches)
-            self._step(x, y, warmed * (1 - step / steps))
+            self._step(batches, warmed * (1 - step / steps))
             if (steps - 1 - step) % interval == 0:
                 self._record(None)
 
     def _explore(self, training: Batches, held_out: tuple[np.ndarray, ...], most: int) -> int:
         """Descend, and go back to the last good average. Returns its step."""
         held_x, held_y = held_out
-        average = self._values.copy()
+        average = self._average
         # Judging costs a solve for each held-out row, so many rows are judged less often.
         interval = max(_interval(most), len(held_x) // 10)
         best = self._judge(average, held_x, held_y)
         # What the head predicts without seeing the rows.
-        blind = self.head.judge(self.start, np.zeros_like(held_x), held_y)
+        blind = self.head.judge(
+            self.start, np.zeros((len(held_x), len(self.start["projection"]))), held_y
+        )
         kept_values = average.copy()
         kept_step = 0
         best_step = 0
         for step in range(1, most + 1):
-            self._advance(training, step, average)
+            self._advance(training, step)
             if (most - step) % interval:
                 continue
             verdict = self._judge(average, held_x, held_y)
@@ -152,49 +155,36 @@ class Descent:
             if self._beats(verdict, blind, 1) and not self._beats(best, verdict, 2):
                 kept_values = average.copy()
                 kept_step = step
-            if step > max(2 * best_step, kept_step + _PATIENCE):
+            if step > best_step + max(best_step, _PATIENCE):
                 break
-        self._values = kept_values
+        self._values[:] = kept_values
         return kept_step
 
-    def _step(self, x: np.ndarray, y: np.ndarray, share: float) -> None:
-        """One step on a batch, at this `share` of the full learning rate."""
-        parameters = self._named(self._values)
-        metric = self._metric(parameters)
-        rough = metric.solve(x + self.jitter * self.random.standard_normal(x.shape))
-        usable = np.isfinite(rough.momenta).all(axis=1)
-        loss, by_momenta, gradient = self.head.gradient(
-            parameters, rough.momenta[usable], y[usable]
-        )
-        # Each row's gradient costs a Jacobi field, so rows with a small one are subsampled.
-        # Dividing by the chance keeps the sum unbiased.
-        sizes = np.where(rough.converged[usable], np.linalg.norm(by_momenta, axis=1), 0.0)
-        chances = np.minimum(sizes / (_SMALL_GRADIENT * sizes.mean() + 1e-30), 1)
-        taken = self.random.random(len(sizes)) < chances
-        velocities = rough.velocities[usable][taken]
-        gradient |= metric.gradient(velocities, by_momenta[taken] / chances[taken, None])
+    def _step(self, batches: Batches, share: float, recency: float = 0.0) -> None:
+        """One step on the next batch, at this `share` of the full learning rate."""
+        x, y = next(batches)
+        if self.jitter.any():
+            x = x + self.jitter * self.random.standard_normal(x.shape)
+        small = _SMALL_GRADIENT * self._usual_size
+        loss, size = self._crew.learn(x, y, small, self.random.random(len(x)))
         self._losses.append(loss)
-        self._move(self._flat(gradient), self.rate * share)
-
-    def _move(self, gradient: np.ndarray, rate: float) -> None:
         self.n_steps += 1
-        norm = float(np.linalg.norm(gradient))
+        norm = float(np.linalg.norm(self._adam.gradient))
         if not 0 < norm < np.inf:
             return
+        self._usual_size += (size - self._usual_size) / min(self.n_steps, 10)
         # Clip the norm to twice the usual: one row near a conjugate point could wreck the fit.
         usual = self._usual_norm or norm
         allowed = min(norm, 2 * usual)
         self._usual_norm = 0.9 * usual + 0.1 * allowed
-        gradient *= allowed / norm
-        self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
-        self._square += (1 - _MEMORY) * (gradient**2 - self._square)
-        unbiased = (1 - _MEMORY**self.n_steps) ** 0.5 / (1 - _MOMENTUM**self.n_steps)
-        direction = unbiased * self._mean / (np.sqrt(self._square) + 1e-8)
-        self._values -= rate * (self._rates * direction + self._decay * self._values)
+        move(self._adam, self.n_steps, float(self.rate * share), allowed / norm, recency)
 
     def _judge(self, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> Verdict:
-        parameters = self._named(values)
-        verdict = self.head.judge(parameters, self._metric(parameters).solve(x).momenta, y)
+        current = self._values.copy()
+        self._values[:] = values
+        momenta = self._crew.momenta(x)
+        self._values[:] = current
+        verdict = self.head.judge(self._named(values), momenta, y)
         self._record(verdict)
         return verdict
 
@@ -220,10 +210,8 @@ class Descent:
         self.history.append(record)
         self.on_check(record)
 
-    def _metric(self, parameters: Parameters) -> RoughMetric:
-        metric = RoughMetric(parameters, work=self._work)
-        self._work = metric.work
-        return metric
+    def _kept(self, values: np.ndarray) -> Parameters:
+        return self._named(values.astype(float))
 
     def _flat(self, named: Mapping[str, np.ndarray | float]) -> np.ndarray:
         parts = [np.broadcast_to(named[name], like.shape) for name, like in self.start.items()]
@@ -236,6 +224,22 @@ class Descent:
             named[name] = values[at : at + like.size].reshape(like.shape)
             at += like.size
         return named
+
+
+def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float) -> bool:
+    """By the gaps to the teacher at some steps, up to this one."""
+    gap = gaps[step]
+    if gap < _SMALL_GAP * teachers_loss:
+        return True
+    if step < (_PATIENCE if gap > _WIDE_GAP * teachers_loss else 3 * _STEPS_PER_LOOK):
+        return False
+    before = gaps[max(each for each in gaps if 2 * each <= step)]
+    return before - gap < _SMALL_GAIN * (teachers_loss + gap)
+
+
+def _cooling(reached: int, most: int) -> int:
+    """The steps over which the rate falls, after so many at the full rate."""
+    return min(round(reached * _COOLING_SHARE / (1 - _COOLING_SHARE)), most - reached)
 
 
 def _interval(steps: int) -> int:

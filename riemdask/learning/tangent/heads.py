@@ -88,7 +88,9 @@ class ClassHead:
     def readout(self, parameters: Parameters) -> Readout:
         projection = parameters["projection"]
         intercept = np.zeros(self.n_components, projection.dtype)
-        return Readout(projection, intercept, parameters["prototypes"], np.log(self.prior), 0.0, 0.0)
+        return Readout(
+            projection, intercept, parameters["prototypes"], np.log(self.prior), 0.0, 0.0
+        )
 
     def wanted(self, y: np.ndarray) -> tuple[np.ndarray, float]:
         return self._wanted(y), 0.0
@@ -138,7 +140,7 @@ class ClassHead:
             found = _posterior(energies, self.prior, 1.0)
             loss = _HEAD_PENALTY * np.sum(projection**2) - np.sum(wanted * np.log(found + 1e-300))
             miss = found * wanted.sum(axis=1, keepdims=True) - wanted
-            # The exponential is 1 / (1 + distance² / ν), the energy's slope in the squared distance.
+            # The exponential is 1 / (1 + distance² / ν): the energy's slope in distance².
             pulls = 2 * miss * np.exp(-energies / _tail(prototypes))
             by_places = pulls @ prototypes - pulls.sum(axis=1)[:, None] * places
             by_projection = x.T @ by_places + 2 * _HEAD_PENALTY * projection
@@ -177,7 +179,9 @@ class NumberHead:
         projection = parameters["projection"]
         count = projection.shape[1]
         no_prototypes = np.empty((0, count), projection.dtype)
-        return Readout(projection, parameters["intercept"], no_prototypes, np.empty(0), 1 / count, 0.0)
+        return Readout(
+            projection, parameters["intercept"], no_prototypes, np.empty(0), 1 / count, 0.0
+        )
 
     def wanted(self, y: np.ndarray) -> tuple[float, np.ndarray]:
         return 0.0, y

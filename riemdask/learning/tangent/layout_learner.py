@@ -13,7 +13,6 @@ from riemdask.chunked.estimator import progress_bar
 from riemdask.chunked.hashing import NO_KEYS
 from riemdask.geometry import BlendedMetric
 from riemdask.geometry.edges import Edges
-from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.learning.axes import column_deviations, has_unlike_units
 from riemdask.learning.blending import IN_PYTHON, Words, one_thread
 from riemdask.learning.filled import gap_flags
@@ -23,7 +22,7 @@ from riemdask.learning.tangent.atlas import Atlas
 from riemdask.learning.tangent.heads import shortest_lift
 from riemdask.learning.tangent.layout_training import LayoutTraining, flat_map
 from riemdask.learning.tangent.learner import require_counts_or_auto, require_training_size
-from riemdask.learning.tangent.training import JUDGING_TOL, Trained
+from riemdask.learning.tangent.training import Trained, judges_logs
 from riemdask.learning.weighted import Counted, resampled
 
 _MOST_ROWS = 20_000
@@ -52,9 +51,7 @@ class _Map:
         cls, trained: Trained, origin: np.ndarray, scale: np.ndarray, points: np.ndarray
     ) -> Self:
         metric, projection = trained.in_units(origin, scale)
-        logs = solve_rows(metric, points, origin, SolveOptions(tol=JUDGING_TOL)).log
-        # An unsolved row counts against the map, as if it lay at the base point.
-        return cls(metric, projection, np.nan_to_num(logs))
+        return cls(metric, projection, judges_logs(metric, points, origin))
 
     def neighbors_kept(self, rows: np.ndarray) -> float:
         """Their trustworthiness. Copies are neighbours on any map, and count once."""

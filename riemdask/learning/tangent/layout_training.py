@@ -105,17 +105,18 @@ class LayoutTraining:
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
         centers = first_centers(x[first], self.n_centers, self.random)
         start = flat_blend(centers, gate=_FIRST_GATE) | head.start(x[first], y[first], self.random)
-        still = np.zeros(x.shape[1])
-        units = np.arange(_JUDGES)
-        descent = Descent(start, head, True, still, units, self.random, self.on_check, rate=_RATE)
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         judges = x[:_JUDGES], y[:_JUDGES]
-        stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
+        units = np.arange(_JUDGES)
+        with Descent(
+            start, head, np.zeros(1), units, self.random, self.on_check, rate=_RATE
+        ) as descent:
+            stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
         parameters = best_when_exact(stages, head, *judges)[1]
-        projection = parameters["projection"] / _SIZE
-        return Trained(
-            parameters | {"projection": projection}, descent.history, descent.n_steps, axes
-        )
+        parameters["projection"] /= _SIZE
+        if axes is not None:
+            parameters["axes"] = axes
+        return Trained(parameters, descent.history, descent.n_steps)
 
     def _made_up_rows(self, rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
         """Like new rows: on real ones alone, the map would learn their places by heart."""
@@ -136,4 +137,6 @@ def flat_map(rows: np.ndarray, n_components: int) -> Trained:
     flat = flat_blend(np.zeros((1, rows.shape[1])))
     plane = principal_axes(rows, n_components)
     plane /= (rows @ plane).std() or 1.0
-    return Trained(flat | {"projection": np.linalg.solve(RoughMetric(flat).tensors[0], plane)})
+    return Trained(
+        flat | {"projection": np.linalg.solve(RoughMetric(flat).blend.tensors[0], plane)}
+    )

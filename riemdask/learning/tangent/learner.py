@@ -202,7 +202,7 @@ class TangentLearner(MetricLearner):
                 self.teacher, rows, supervision, np.random.default_rng(seed + 1)
             )
             trained = self._train(rows, lesson, random)
-            metric, slopes = trained.in_units(rows.origin, rows.scale, self.form != "diagonal")
+            metric, slopes = trained.in_units(rows.origin, rows.scale)
         if self.classes_ is not None:
             self.projection_ = slopes
             self.prototypes_ = trained.parameters["prototypes"].copy()

@@ -2,17 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from sklearn.cluster import KMeans
+from sklearn.utils import gen_batches
 
 from riemdask.geometry import BlendedMetric
 from riemdask.geometry.solver import SolveOptions, solve_rows
-from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
+from riemdask.learning.labels import one_hot
+from riemdask.learning.side_by_side import on_threads
+from riemdask.learning.tangent.blend import Parameters, RoughMetric, along_axes, flat_blend
 from riemdask.learning.tangent.descent import Batches, Descent
 from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.heads import ClassHead, Head, NumberHead
-from riemdask.learning.teaching.directions import count_directions, directions_of
+from riemdask.learning.teaching.directions import (
+    count_directions,
+    directions_of,
+    directions_of_labels,
+)
 from riemdask.learning.teaching.examples import Examples, Teacher
 from riemdask.learning.teaching.made_up import make_up_rows
 
@@ -20,7 +28,8 @@ from riemdask.learning.teaching.made_up import make_up_rows
 _ROWS_PER_STEP = 16
 _MOST_ROWS = 64_000
 _JUDGES = 1000
-JUDGING_TOL = 1e-2
+_JUDGING_TOL = 1e-2
+_JUDGES_AT_ONCE = 250
 _ROWS_TO_START = 4000
 # However good a teacher is, it counts as having this share of a blind guess's loss.
 _LEAST_CLASS_LOSS = 0.1
@@ -31,25 +40,23 @@ _FAR_GAP = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """The `parameters` act on standard units times `axes` (D, k), if there are any."""
+    """The `parameters` act on standard units."""
 
     parameters: Parameters
     history: list[dict[str, float]] = field(default_factory=list)
     n_steps: int = 0
-    axes: np.ndarray | None = None
     sharpness: float = 1.0
 
-    def in_units(
-        self, origin: np.ndarray, scale: np.ndarray, full: bool = True
-    ) -> tuple[BlendedMetric, np.ndarray]:
+    def in_units(self, origin: np.ndarray, scale: np.ndarray) -> tuple[BlendedMetric, np.ndarray]:
         """The metric for rows whose standard units are (x − origin) / scale; and the projection.
 
         The head was trained on momenta in standard units, and users have plain Logs.
         """
-        metric = RoughMetric(self.parameters).in_units(origin, scale, full, self.axes)
+        axes = self.parameters.get("axes")
+        metric = RoughMetric(self.parameters).in_units(origin, scale, axes)
         slopes = self.parameters["projection"]
-        if self.axes is not None:
-            slopes = np.linalg.pinv(self.axes).T @ slopes
+        if axes is not None:
+            slopes = np.linalg.pinv(axes).T @ slopes
         return metric, metric.metric_matrix(origin) @ (scale[:, None] * slopes)
 
 
@@ -71,14 +78,21 @@ class Training:
         x, y = rows.sample
         shape = len(rows.labelled), x.shape[1]
         head = self._head(self.prior)
-        blend = self._flat_blend(x, center_count(self.n_centers, *shape))
-        start = blend | head.start(x, y, self.random)
+        axes = None
+        if self._is_wide(x, self._count_outputs(y)):
+            some = self.random.permutation(len(x))[:_ROWS_TO_START]
+            outputs = y[some] if self.prior is None else one_hot(y[some], len(self.prior))
+            axes = directions_of_labels(x[some], outputs)
+        start = self._start(head, axes, x, y, len(rows.labelled))
         jitter = np.where(rows.varying, _jitter(*shape, self.prior is not None), 0.0)
-        descent = self._descent(start, head, jitter, rows.held_out_units)
         batches = rows.batches(rows.training), rows.batches(rows.labelled)
-        unseen, parameters = descent.run(*batches, rows.held_out, self.most_steps)
-        sharpness = self._sharpness(unseen, *rows.held_out)
-        return Trained(parameters, descent.history, descent.n_steps, sharpness=sharpness)
+        with Descent(
+            start, head, jitter, rows.held_out_units, self.random, self.on_check
+        ) as descent:
+            unseen, parameters = descent.run(*batches, rows.held_out, self.most_steps)
+        held_x, held_y = rows.held_out
+        sharpness = self._sharpness(unseen, partial(_exact_momenta, unseen, held_x), held_y)
+        return Trained(parameters, descent.history, descent.n_steps, sharpness)
 
     def on_teacher(self, teacher: Teacher, examples: Examples, attempts: int) -> Trained:
         """On made-up rows, of which there are too many to overfit.
@@ -102,31 +116,52 @@ class Training:
         x = self._made_up_rows(examples)
         answers = teacher.answer_all(x)
         axes = None
-        wide = count_directions(x.shape[1], answers.shape[1]) < x.shape[1]
-        # The other forms would not survive a rotation, and a constant metric costs nothing.
-        if wide and self.form == "full" and self.n_centers != 1 and x.any():
+        if self._is_wide(x, answers.shape[1]):
             axes = directions_of(teacher, x, answers, self.prior is not None)
-            x = (x @ axes).astype(np.float32).astype(float)
         head, y = self._lessons(answers)
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
-        blend = self._flat_blend(x[first], center_count(self.n_centers, len(x), x.shape[1]))
-        momenta = RoughMetric(blend).solve(x[first]).momenta
-        start = blend | head.start(momenta, y[first], self.random)
-        descent = self._descent(start, head, np.zeros(x.shape[1]), np.arange(_JUDGES))
-        descent.teacher = teacher
+        start = self._start(head, axes, x[first], y[first], len(x))
         least = _LEAST_NUMBER_LOSS if self.prior is None else _LEAST_CLASS_LOSS
         loss = max(teacher.loss, least * examples.loss_of(examples.mean))
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
-        stages = descent.follow(batches, (x[:_JUDGES], y[:_JUDGES]), self.most_steps, loss)
-        gap, parameters = best_when_exact(stages, head, x[:_JUDGES], y[:_JUDGES])
-        sharpness = self._sharpness(parameters, x[:_JUDGES], answers[:_JUDGES])
-        return gap, Trained(parameters, descent.history, descent.n_steps, axes, sharpness)
+        judges = x[:_JUDGES], y[:_JUDGES]
+        units = np.arange(_JUDGES)
+        with Descent(
+            start, head, np.zeros(1), units, self.random, self.on_check, teacher
+        ) as descent:
+            stages = descent.follow(batches, judges, self.most_steps, loss)
+        gap, parameters, momenta = best_when_exact(stages, head, *judges)
+        sharpness = self._sharpness(parameters, lambda: momenta, answers[:_JUDGES])
+        return gap, Trained(parameters, descent.history, descent.n_steps, sharpness)
 
-    def _sharpness(self, parameters: Parameters, x: np.ndarray, y: np.ndarray) -> float:
+    def _is_wide(self, x: np.ndarray, n_outputs: int) -> bool:
+        """Whether the metric is to bend in only some directions."""
+        # Diagonal tensors would not survive a rotation, and they and a constant metric cost little.
+        is_costly = self.form != "diagonal" and self.n_centers != 1
+        return is_costly and count_directions(x.shape[1], n_outputs) < x.shape[1] and bool(x.any())
+
+    def _count_outputs(self, y: np.ndarray) -> int:
+        return y.shape[1] if self.prior is None else len(self.prior)
+
+    def _start(
+        self, head: Head, axes: np.ndarray | None, x: np.ndarray, y: np.ndarray, n_rows: int
+    ) -> Parameters:
+        """A flat metric with its best linear head, from a sample of the `n_rows`."""
+        # After rounding to single precision, data in other units give the same bits and descent.
+        across = {} if axes is None else {"axes": axes.astype(np.float32).astype(float)}
+        ends = along_axes(across, x)
+        count = center_count(self.n_centers, n_rows, ends.shape[1])
+        blend = flat_blend(
+            first_centers(ends, count, self.random), self.form, self.rank, self.random
+        )
+        return across | blend | head.start(RoughMetric(blend).mean_momenta(ends), y, self.random)
+
+    def _sharpness(
+        self, parameters: Parameters, momenta: Callable[[], np.ndarray], y: np.ndarray
+    ) -> float:
         if self.prior is None:
             return 1.0
-        head = ClassHead(self.prior, self.n_components)
-        return head.calibrate(parameters, _exact_momenta(parameters, x), y)
+        return ClassHead(self.prior, self.n_components).calibrate(parameters, momenta(), y)
 
     def _made_up_rows(self, examples: Examples) -> np.ndarray:
         pool = np.vstack([examples.x, examples.unlabelled])
@@ -157,17 +192,6 @@ class Training:
     def _head(self, prior: np.ndarray | None) -> Head:
         return NumberHead() if prior is None else ClassHead(prior, self.n_components)
 
-    def _flat_blend(self, x: np.ndarray, count: int) -> Parameters:
-        centers = first_centers(x, count, self.random)
-        rank = min(self.rank, x.shape[1]) if self.form == "low-rank" else None
-        return flat_blend(centers, rank, self.random)
-
-    def _descent(
-        self, start: Parameters, head: Head, jitter: np.ndarray, units: np.ndarray
-    ) -> Descent:
-        full = self.form != "diagonal"
-        return Descent(start, head, full, jitter, units, self.random, self.on_check)
-
 
 def endless_batches(x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Batches:
     while True:
@@ -182,30 +206,37 @@ def first_centers(x: np.ndarray, count: int, random: np.random.Generator) -> np.
 
 def best_when_exact(
     stages: list[tuple[float, Parameters]], head: Head, x: np.ndarray, y: np.ndarray
-) -> tuple[float, Parameters]:
-    """The least loss under the exact solver, and the stage that has it.
+) -> tuple[float, Parameters, np.ndarray]:
+    """The least loss under the exact solver, the stage that has it, and its momenta.
 
     Training can lean on geodesics that are not the shortest, above all in two or three features.
     Predictions would then be worse than at an earlier stage.
     """
-    least = np.inf
-    best = stages[-1][1]
+    best = None
     for rough_loss, parameters in stages:
-        if rough_loss >= least:
+        if best and rough_loss >= best[0]:
             continue
-        loss = head.judge(parameters, _exact_momenta(parameters, x), y).losses.mean()
-        if loss < least:
-            least = loss
-            best = parameters
-    return least, best
+        momenta = _exact_momenta(parameters, x)
+        loss = head.judge(parameters, momenta, y).losses.mean()
+        if not best or loss < best[0]:
+            best = loss, parameters, momenta
+    assert best is not None
+    return best
 
 
 def _exact_momenta(parameters: Parameters, x: np.ndarray) -> np.ndarray:
-    """As predictions will find them. An unsolved row counts as the base point."""
-    origin = np.zeros(x.shape[1])
-    metric = RoughMetric(parameters).in_units(origin, np.ones_like(origin), full=True)
-    logs = solve_rows(metric, x, origin, SolveOptions(tol=JUDGING_TOL)).log
-    return np.nan_to_num(logs) @ metric.metric_matrix(origin)
+    """As predictions will find them, along the axes."""
+    ends = along_axes(parameters, x)
+    origin = np.zeros(ends.shape[1])
+    metric = RoughMetric(parameters).in_units(origin, np.ones_like(origin))
+    return judges_logs(metric, ends, origin) @ metric.metric_matrix(origin)
+
+
+def judges_logs(metric: BlendedMetric, points: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """An unsolved row counts against the metric, as if it lay at the base point."""
+    solve = partial(solve_rows, metric, bases=origin, options=SolveOptions(tol=_JUDGING_TOL))
+    pieces = [points[batch] for batch in gen_batches(len(points), _JUDGES_AT_ONCE)]
+    return np.nan_to_num(np.vstack([solved.log for solved in on_threads(solve, pieces)]))
 
 
 def center_count(n_centers: int | str, n_rows: int, n_features: int) -> int:

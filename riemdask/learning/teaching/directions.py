@@ -5,6 +5,7 @@ from scipy.linalg import eigh
 
 from riemdask.learning.axes import orient
 from riemdask.learning.teaching.examples import Teacher
+from riemdask.learning.teaching.kernel_ridge import stretch_of
 
 # A step of training costs about the square of this number. Many outputs get up to twice as many.
 _DIRECTIONS = 16
@@ -31,7 +32,17 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
     scatter = _change_scatter(teacher, x, y)
     strongest = eigh(rest.T @ scatter @ rest)[1][:, n_slopes - count :]
     span = np.hstack([linear, rest @ strongest])
-    axes = orient((span @ eigh(span.T @ scatter @ span)[1]).T).T
+    return _of_unit_deviation(span @ eigh(span.T @ scatter @ span)[1], x)
+
+
+def directions_of_labels(x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The same without a teacher: those in which a kernel model of the `outputs` changes most."""
+    count = count_directions(x.shape[1], outputs.shape[1])
+    return _of_unit_deviation(stretch_of(x, outputs, np.ones(len(x)), rotate=True)[:, -count:], x)
+
+
+def _of_unit_deviation(directions: np.ndarray, x: np.ndarray) -> np.ndarray:
+    axes = orient(directions.T).T
     spreads = (x @ axes).std(axis=0)
     # Along some, the rows may not vary at all.
     varying = spreads > _RIDGE * spreads.max()

@@ -70,13 +70,18 @@ def fit_kernel_ridge(
     penalties: tuple[float, ...] = PENALTIES,
 ) -> KernelFit:
     """Of y (n, outputs) on rows in random order. Unless `rotate`, only columns are reweighted."""
+    return _solve(x, y, weights, stretch_of(x, y, weights, rotate), penalties, _LANDMARKS)
+
+
+def stretch_of(x: np.ndarray, y: np.ndarray, weights: np.ndarray, rotate: bool) -> np.ndarray:
+    """(D, D): the directions, weakest first, each as long as it matters."""
     stretch = np.eye(x.shape[1])
     for _ in range(_ROUNDS):
         fit = _solve(x, y, weights, stretch, (_PENALTY_OF_ROUNDS,), _LANDMARKS_OF_ROUNDS)
         scatter = fit.gradient_scatter(x[:_GRADIENTS])
         values, vectors = eigh(scatter if rotate else np.diag(np.diag(scatter)))
         stretch = vectors * np.maximum(values, 0) ** 0.25
-    return _solve(x, y, weights, stretch, penalties, _LANDMARKS)
+    return stretch
 
 
 def _solve(
