@@ -4,16 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.cluster import KMeans
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
+from riemdask.kernels.coarse.readout import Readout
 from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
 from riemdask.learning.tangent.descent import Descent
 from riemdask.learning.tangent.draws import BATCH
-from riemdask.learning.tangent.heads import ClassHead, NumberHead, Verdict
+from riemdask.learning.tangent.heads import NumberHead, Verdict
 from riemdask.learning.tangent.training import (
     Trained,
     best_when_exact,
@@ -56,32 +57,21 @@ class LayoutHead:
 
     def start(self, x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Parameters:
         """The linear map that comes nearest to the layout."""
-        linear = NumberHead().start(x, _SIZE * y, random)
-        return linear | {"prototypes": _SIZE * self.cells - linear["intercept"]}
+        return NumberHead().start(x, _SIZE * y, random) | {"prototypes": _SIZE * self.cells}
 
-    def gradient(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[float, np.ndarray, Parameters]:
-        count, n_components = self.cells.shape
-        classes = ClassHead(np.ones(count), n_components)
-        nearness = -euclidean_distances(y, self.cells, squared=True) / (2 * _CELL_WIDTH**2)
-        entropy, by_vectors, gradient = classes.gradient(parameters, vectors, softmax(nearness, 1))
-        miss, lengths = self._misses(parameters, vectors, y)
-        by_places = _WEIGHT_OF_MISS / _SIZE * miss / lengths[:, None] / len(y)
-        gradient["projection"] += vectors.T @ by_places
-        gradient["intercept"] = by_places.sum(axis=0)
-        by_vectors += by_places @ parameters["projection"].T
-        return entropy + _WEIGHT_OF_MISS * float(lengths.mean()), by_vectors, gradient
+    def readout(self, parameters: Parameters) -> Readout:
+        linear = parameters["projection"], parameters["intercept"]
+        cells = parameters["prototypes"], np.zeros(len(self.cells))
+        return Readout(*linear, *cells, _WEIGHT_OF_MISS / _SIZE, _SMALL_MISS * _SIZE)
+
+    def wanted(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nearness = -cdist(y, self.cells, "sqeuclidean") / (2 * _CELL_WIDTH**2)
+        return softmax(nearness, axis=1), _SIZE * y
 
     def judge(self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray) -> Verdict:
-        lengths = self._misses(parameters, vectors, y)[1]
-        return Verdict(lengths, float(np.median(lengths)))
-
-    def _misses(
-        self, parameters: Parameters, vectors: np.ndarray, y: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
         miss = (vectors @ parameters["projection"] + parameters["intercept"]) / _SIZE - y
-        return miss, np.sqrt((miss**2).sum(axis=1) + _SMALL_MISS**2)
+        lengths = np.sqrt((miss**2).sum(axis=1) + _SMALL_MISS**2)
+        return Verdict(lengths, float(np.median(lengths)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,17 +105,18 @@ class LayoutTraining:
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
         centers = first_centers(x[first], self.n_centers, self.random)
         start = flat_blend(centers, gate=_FIRST_GATE) | head.start(x[first], y[first], self.random)
-        still = np.zeros(x.shape[1])
-        units = np.arange(_JUDGES)
-        descent = Descent(start, head, True, still, units, self.random, self.on_check, rate=_RATE)
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         judges = x[:_JUDGES], y[:_JUDGES]
-        stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
+        units = np.arange(_JUDGES)
+        with Descent(
+            start, head, np.zeros(1), units, self.random, self.on_check, rate=_RATE
+        ) as descent:
+            stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
         parameters = best_when_exact(stages, head, *judges)[1]
-        projection = parameters["projection"] / _SIZE
-        return Trained(
-            parameters | {"projection": projection}, descent.history, descent.n_steps, axes
-        )
+        parameters["projection"] /= _SIZE
+        if axes is not None:
+            parameters["axes"] = axes
+        return Trained(parameters, descent.history, descent.n_steps)
 
     def _made_up_rows(self, rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
         """Like new rows: on real ones alone, the map would learn their places by heart."""
@@ -146,4 +137,6 @@ def flat_map(rows: np.ndarray, n_components: int) -> Trained:
     flat = flat_blend(np.zeros((1, rows.shape[1])))
     plane = principal_axes(rows, n_components)
     plane /= (rows @ plane).std() or 1.0
-    return Trained(flat | {"projection": np.linalg.solve(RoughMetric(flat).tensors[0], plane)})
+    return Trained(
+        flat | {"projection": np.linalg.solve(RoughMetric(flat).blend.tensors[0], plane)}
+    )
