@@ -87,6 +87,8 @@ def _outliers_to_median(median: np.ndarray, reach: np.ndarray, rows: np.ndarray)
     return np.where(np.abs(rows - median) > reach, median, rows)
 
 
+# Wild rows may overflow the plain centroid. The robust one then serves, or a solve names them.
+@np.errstate(over="ignore", invalid="ignore")
 def _extent(
     prepare: Callable[[np.ndarray], np.ndarray],
     n_rows: int,
@@ -107,6 +109,7 @@ def _extent(
     return float(weights.sum()), weights @ rows, low, high, [picked]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _join_extents(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
     joins = (np.add, np.add, np.minimum, np.maximum, operator.add)
     return tuple(join(a, b) for join, a, b in zip(joins, left, right, strict=True))

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import riemdask as rd
-from riemdask.statistics import MeanState, storable_passes
+from riemdask.statistics import MeanState, passes, storable_passes
 from tests.marks import slow
 
 
@@ -119,7 +119,7 @@ def test_resuming_from_any_pass_gives_the_same_bits(metric, X, solved):
 
 
 def test_rehearsing_on_a_sample_saves_passes_and_changes_nothing_else(metric, monkeypatch):
-    X = np.random.default_rng(4).normal(size=(2000, 4))
+    X = np.random.default_rng(4).normal(size=(6000, 4))
     with monkeypatch.context() as patch:
         patch.setattr("riemdask.statistics.rehearsal.FEWEST_ROWS_TO_SAMPLE", np.inf)
         plain = rd.KarcherMean(metric).fit(X)
@@ -129,17 +129,18 @@ def test_rehearsing_on_a_sample_saves_passes_and_changes_nothing_else(metric, mo
     assert fitted.history_["n_solves"].min() > len(X)
     assert_allclose(fitted.mean_, plain.mean_, atol=2e-6)
     assert_array_equal(rd.KarcherMean(metric).fit(X, resume=states[0]).mean_, fitted.mean_)
-    uneven = da.from_array(X, ((3, 5, 1001, 991), (4,)))
+    uneven = da.from_array(X, ((3, 5, 3001, 2991), (4,)))
     assert_allclose(rd.KarcherMean(metric).fit(uneven).mean_, fitted.mean_, rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("wall", [1, 300])
-def test_drafts_skip_detours_only_where_the_sample_takes_none(wall, monkeypatch):
-    centers = np.zeros((3, 16))
-    centers[:, :2] = [[1.5, 0], [1.5, 2.5], [0, 0]]
-    metric = rd.BlendedMetric(centers, np.outer([wall, 1.2, 1], np.ones(16)), rho=0.3)
+@pytest.mark.parametrize("cost_aside", [1.2, 0.01])
+def test_drafts_skip_detours_only_where_the_sample_takes_none(cost_aside, monkeypatch):
+    centers = np.zeros((2, 16))
+    centers[:, :2] = [[4, 0], [4, 3]]
+    tensors = np.outer([1, cost_aside], np.ones(16))
+    metric = rd.BlendedMetric(centers, tensors, "global", gamma=np.full(16, 1.5))
     X = np.random.default_rng(0).normal(0, 0.1, (2000, 16))
-    X[::8, 0] += 4
+    X[::40, 0] += 8
     asked = []
     solve_rows = passes.solve_rows
 
@@ -150,7 +151,7 @@ def test_drafts_skip_detours_only_where_the_sample_takes_none(wall, monkeypatch)
     monkeypatch.setattr(passes, "solve_rows", noting)
     states = []
     fitted = rd.KarcherMean(metric).fit(X, callback=states.append)
-    assert states[0].direct == (wall == 1)
+    assert states[0].direct == (cost_aside > 1)
     assert {options.search for options in asked if not options.draft} == {"detours"}
     assert true_residual(metric, X, fitted.mean_) <= 1e-6
     resumed = rd.KarcherMean(metric).fit(X, resume=MeanState.from_json(states[0].to_json()))
@@ -166,7 +167,7 @@ def test_a_format_1_checkpoint_resumes(metric, X):
     with pytest.raises(rd.InputError, match="resume takes a state"):
         rd.KarcherMean(metric).fit(X, resume=True)
     with pytest.raises(rd.StoreError, match="upgrade"):
-        MeanState.from_json(json.dumps(json.loads(text) | {"format_version": 2}))
+        MeanState.from_json(json.dumps(json.loads(text) | {"format_version": 3}))
     with pytest.raises(rd.StoreError, match="damaged"):
         MeanState.from_json(text[:-20])
 
