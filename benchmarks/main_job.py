@@ -1,6 +1,6 @@
 """The MNIST job and the first demo.
 
-    python benchmarks/main_job.py MNIST_FOLDER [--beside CHECKOUT]
+    python benchmarks/main_job.py MNIST_FOLDER [--beside CHECKOUT] [--no-demo]
 
 Another checkout is run in turn with this one, in this environment. Memory is that of all the
 command's processes together, with shared pages counted once, so this needs Linux.
@@ -24,9 +24,11 @@ _PLACES = ("--input", "in.zarr", "--output", "out", "--workers", 2)
 _SAMPLING_SECONDS = 1.0
 
 
-def run(code: Path, folder: Path, cache: Path, *arguments: object) -> tuple[float, float]:
+def run(code: Path, folder: Path, cache: Path | None, *arguments: object) -> tuple[float, float]:
     """The seconds of a command, and its peak of MB."""
-    settings = os.environ | {"PYTHONPATH": str(code.resolve()), "NUMBA_CACHE_DIR": str(cache)}
+    settings = os.environ | {"PYTHONPATH": str(code.resolve())}
+    if cache is not None:
+        settings["NUMBA_CACHE_DIR"] = str(cache)
     words = [COMMAND, "-q", *map(str, arguments)]
     started = time.perf_counter()
     peak = 0
@@ -49,7 +51,7 @@ def compile_seconds(code: Path, cache: Path) -> float:
     return first - second
 
 
-def job(code: Path, cache: Path, mnist: Path) -> tuple[float, float]:
+def job(code: Path, cache: Path | None, mnist: Path) -> tuple[float, float]:
     (images,), (labels,) = (mnist.resolve().glob(f"train-{x}-*") for x in ("images", "labels"))
     config = code.resolve() / "workflows/mnist.toml"
     with tempfile.TemporaryDirectory() as name:
@@ -67,12 +69,13 @@ def main() -> None:
     parser.add_argument("mnist", type=Path, help="the folder of MNIST's IDX files")
     parser.add_argument("--beside", type=Path, help="a checkout of other code to compare with")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--no-demo", action="store_true", help="only the job, with your own cache")
     options = parser.parse_args()
     checkouts = [HERE] if options.beside is None else [HERE, options.beside]
     with tempfile.TemporaryDirectory() as name:
-        cache = Path(name)
-        waits = [compile_seconds(code, cache) for code in checkouts]
-        if options.beside:
+        cache = None if options.no_demo else Path(name)
+        waits = [compile_seconds(code, cache) for code in checkouts] if cache else []
+        if len(waits) > 1:
             print(f"waiting for the compiler: {waits[0] / waits[1]:.2f} times as long", flush=True)
         for code in checkouts:
             job(code, cache, options.mnist)  # compiles what the demo doesn't use

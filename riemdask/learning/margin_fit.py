@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from riemdask.geometry.tensors import times, times_each
-from riemdask.kernels.lmnn.hinges import hinge
+from riemdask.kernels.lmnn.hinges import hinge, squared_distances, weighted_squares
 from riemdask.learning.impostors import ALLOWED_ERROR, find_impostors, target_neighbors
 from riemdask.learning.margin_loss import Loss, Problem, power, prior_weight
 
@@ -83,6 +83,7 @@ def fit_margins(
     weights: np.ndarray | None = None,
 ) -> MarginFit:
     """Learn tensors for rows (n, D) that are sorted by class, and shuffled within each class."""
+    points = np.ascontiguousarray(points)
     neighbors = target_neighbors(points, bounds, n_neighbors)
     far_rows = _dominant_rows(points, neighbors)
     scale = _best_scale(points, bounds, neighbors, far_rows)
@@ -272,13 +273,20 @@ def _target_distances(problem: Problem, factors: np.ndarray) -> np.ndarray:
 
 
 def _neighbor_scatter(points: np.ndarray, neighbors: np.ndarray, full: bool) -> np.ndarray:
+    if not full:
+        return weighted_squares(points, np.ones(neighbors.size), *_target_pairs(neighbors))
     gaps = (points - points[column] for column in neighbors.T)
-    return np.sum([gap.T @ gap if full else (gap**2).sum(axis=0) for gap in gaps], axis=0)
+    return np.sum([gap.T @ gap for gap in gaps], axis=0)
+
+
+def _target_pairs(neighbors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(len(neighbors)).repeat(neighbors.shape[1]), neighbors.ravel()
 
 
 def _dominant_rows(points: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     """The rows farthest from their target neighbours, if a few hold most of the pull; or none."""
-    pull = np.sum([((points - points[near]) ** 2).sum(axis=1) for near in neighbors.T], axis=0)
+    squares = squared_distances(points, np.ones(points.shape[1]), *_target_pairs(neighbors))
+    pull = squares.reshape(neighbors.shape).sum(axis=1)
     farthest = np.argsort(-pull, kind="stable")
     few = farthest[: int(_FEW_ROWS * len(points))]
     dominate = pull[few].sum() > _MOST_PULL * pull.sum()

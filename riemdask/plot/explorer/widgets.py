@@ -4,6 +4,7 @@ Users' text never enters a tooltip's template, a formatter or mathematics. It is
 `&` and `<` escaped, because a notebook that is exported puts the models inside a script element.
 """
 
+from collections import UserList
 from dataclasses import asdict
 from html import escape
 from importlib.resources import files
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from bokeh import events, models
+from bokeh.core.serialization import Serializable, Serializer
 from bokeh.models.widgets import Button, Div, Select, TextInput
 from bokeh.plotting import figure
 
@@ -157,11 +159,18 @@ def _content(exhibit: Exhibit, columns: list[Variable], shadings: list[Shading])
     }
 
 
+class _Texts(UserList[str], Serializable):
+    """Of a plain list, Bokeh would inspect each of the many strings several times over."""
+
+    def to_serializable(self, serializer: Serializer) -> list[str]:
+        return self.data
+
+
 def _column(variable: Variable) -> dict[str, Any]:
     return {
         "name": _inert(variable.name),
         "values": variable.values,
-        "texts": variable.texts and [*map(_inert, variable.texts)],
+        "texts": variable.texts and _Texts(map(_inert, variable.texts)),
         "is_numeric": variable.is_numeric,
     }
 
