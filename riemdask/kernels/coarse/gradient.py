@@ -35,6 +35,7 @@ class Batch(Struct):
     luck: np.ndarray  # (n,): from 0 to 1, which decides that
     momenta: np.ndarray  # (n, D): M(0) Log x
     converged: np.ndarray  # (n,)
+    weights: np.ndarray  # (n, R): each center's mean along the geodesic
     losses: np.ndarray  # (n,)
     places: np.ndarray  # (n, k)
     by_places: np.ndarray  # (n, k)
@@ -92,11 +93,14 @@ def solve_row(task: Task, scratch: Scratch, row: int) -> None:
     if len(task.blend.tensors) == 1:  # a constant metric, whose geodesics are straight
         lower(work.lowered, task.blend, velocity)
         momentum = work.lowered[0]
+        store(work.weights, 0, 1.0)
         batch.converged[row] = True
     else:
         batch.converged[row] = descend(task.blend, work, scratch.vectors, task.geodesic_tol)
     for d in range(len(velocity)):
         batch.momenta[row, d] = momentum[d, 0]
+    for r in range(len(work.weights)):
+        batch.weights[row, r] = total(load(task.blend.quadrature, 0) * load(work.weights, r))
 
 
 @leaf
@@ -125,7 +129,6 @@ def learn_row(task: Task, scratch: Scratch, n_rows: int, row: int) -> None:
         return
     if len(task.blend.tensors) == 1:
         combine(vectors.step, -1.0, vectors.start, 0.0, vectors.still)
-        store(scratch.work.weights, 0, 1.0)
         share = 1.0
     else:
         share = jacobi_field(task.blend, scratch.work, vectors, task.jacobi_tol, task.most_gain)

@@ -67,6 +67,7 @@ class Crew:
             small=np.zeros(1, dtype),
             momenta=rows(size),
             converged=rows(kind=np.dtype(bool)),
+            weights=rows(count),
             losses=rows(),
             places=rows(n_components),
             by_places=rows(n_components),
@@ -98,12 +99,11 @@ class Crew:
 
     def momenta(self, x: np.ndarray) -> np.ndarray:
         """M(0) Log x, along the axes."""
-        self._metric.refresh()
-        found = []
-        for piece in gen_batches(len(x), _MOST_ROWS):
-            self._work(x[piece], n_sums=0)
-            found.append(self._batch.momenta[: len(x[piece])].copy())
-        return np.vstack(found)
+        return self._solve(x, self._batch.momenta)
+
+    def weights(self, x: np.ndarray) -> np.ndarray:
+        """(n, R): each center's mean weight along each geodesic."""
+        return self._solve(x, self._batch.weights)
 
     def learn(
         self, x: np.ndarray, y: np.ndarray, small: float, luck: np.ndarray
@@ -127,6 +127,15 @@ class Crew:
 
     def dismiss(self) -> None:
         self._pool.shutdown()
+
+    def _solve(self, x: np.ndarray, result: np.ndarray) -> np.ndarray:
+        """That member of the batch, for all rows."""
+        self._metric.refresh()
+        found = []
+        for piece in gen_batches(len(x), _MOST_ROWS):
+            self._work(x[piece], n_sums=0)
+            found.append(result[: len(x[piece])].copy())
+        return np.vstack(found)
 
     def _work(self, x: np.ndarray, n_sums: int) -> None:
         count = len(x)

@@ -6,8 +6,10 @@ prediction and is not clearly worse than the best. With a teacher, it goes on un
 to gain. From there the rate falls to zero, on all rows.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -25,7 +27,13 @@ _RATE = 0.03
 _RELATIVE_RATES = {"centers": 1.2, "gate": 0.3, "local": 1.5, "axes": 0.5}
 # All entries of a matrix's row move at once, so each gets a smaller step.
 _MATRICES = ("local", "own", "shared", "gate", "axes")
-_DECAYS = {"local": 0.03, "own": 0.03}
+_OF_EACH_CENTER = ("local", "own", "centers")
+# Sharp weights and unlike tensors make geodesics slow to solve. So both must earn their keep.
+_DECAYS = {"local": 0.07, "own": 0.07, "gate": 0.012}
+# A center stays if, on some row's geodesic, it has this share of the largest weight.
+_LEAST_WEIGHT = 0.1
+_BATCHES_TO_PRUNE = 32
+_FEWEST_STEPS_TO_ADAPT = 100
 _WARM_UP = 50
 _PATIENCE = 500
 _CHECKS = 24
@@ -62,17 +70,7 @@ class Descent:
     history: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        rates = {name: _RELATIVE_RATES.get(name, 1.0) for name in self.start}
-        for name in rates.keys() & _MATRICES:
-            rates[name] /= np.sqrt(len(self.start["axes" if name == "axes" else "shared"]))
-        decays = {name: _DECAYS.get(name, 0.0) for name in self.start}
-        # These vectors are only changed in place, since the kernels hold their addresses.
-        self._values = values = self._flat(self.start)
-        self._average = values.copy()
-        gradient, *moments = np.zeros((3, len(values)), np.float32)
-        steering = self._flat(rates), self._flat(decays)
-        self._adam = Adam(values, gradient, *steering, *moments, self._average)
-        self._crew = Crew(self._named(values), self._named(gradient), self.head, count_threads())
+        self._arrange(self.start, dict.fromkeys(self.start, 0.0), dict.fromkeys(self.start, 0.0))
         self._usual_norm = 0.0
         self._usual_size = 0.0
         self._losses = list[float]()
@@ -119,11 +117,40 @@ class Descent:
         last = self._judge(self._values, *judges).losses.mean()
         return [(last, self._kept(self._values)), *reversed(stages)]
 
+    def _arrange(self, parameters: Parameters, *moments: Mapping[str, np.ndarray | float]) -> None:
+        """The vectors and their crew. Kernels hold their addresses, so they change in place."""
+        self._shapes = {name: each.shape for name, each in parameters.items()}
+        rates = {name: _RELATIVE_RATES.get(name, 1.0) for name in parameters}
+        for name in rates.keys() & _MATRICES:
+            rates[name] /= np.sqrt(len(parameters["axes" if name == "axes" else "shared"]))
+        decays = {name: _DECAYS.get(name, 0.0) for name in parameters}
+        self._values = values = self._flat(parameters)
+        gradient = np.zeros_like(values)
+        self._average = values.copy()
+        self._adam = Adam(
+            values, gradient, *map(self._flat, (rates, decays, *moments)), self._average
+        )
+        self._crew = Crew(self._named(values), self._named(gradient), self.head, count_threads())
+
+    def _prune(self, batches: Batches) -> None:
+        """Drop the centers that carry no weight, and would only slow every later solve."""
+        rows = np.vstack([x for x, _ in islice(batches, _BATCHES_TO_PRUNE)])
+        weights = self._crew.weights(rows)
+        is_idle = (weights < _LEAST_WEIGHT * weights.max(axis=1, keepdims=True)).all(axis=0)
+        vectors = [self._named(each) for each in (self._values, self._adam.mean, self._adam.square)]
+        for named in vectors:
+            for name in named.keys() & _OF_EACH_CENTER:
+                named[name] = named[name][~is_idle]
+        self._crew.dismiss()
+        self._arrange(*vectors)
+
     def _advance(self, batches: Batches, step: int) -> None:
         """A step at the full rate. The average spans the last eighth of them, and at most 50."""
         self._step(batches, min(1, step / _WARM_UP), recency=1 / min(1 + step / 8, 50))
 
     def _cool(self, batches: Batches, reached: int, steps: int, interval: int) -> None:
+        if steps >= _FEWEST_STEPS_TO_ADAPT:
+            self._prune(batches)
         for step in range(steps):
             warmed = min(1, (reached + step) / _WARM_UP)
             self._step(batches, warmed * (1 - step / steps))
@@ -214,16 +241,13 @@ class Descent:
         return self._named(values.astype(float))
 
     def _flat(self, named: Mapping[str, np.ndarray | float]) -> np.ndarray:
-        parts = [np.broadcast_to(named[name], like.shape) for name, like in self.start.items()]
+        parts = [np.broadcast_to(named[name], shape) for name, shape in self._shapes.items()]
         return np.concatenate(parts, axis=None, dtype=np.float32)
 
     def _named(self, values: np.ndarray) -> Parameters:
-        named = {}
-        at = 0
-        for name, like in self.start.items():
-            named[name] = values[at : at + like.size].reshape(like.shape)
-            at += like.size
-        return named
+        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
+        parts = zip(self._shapes.items(), np.split(values, ends[:-1]), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
 
 
 def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float) -> bool:

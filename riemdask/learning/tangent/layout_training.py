@@ -22,10 +22,9 @@ from riemdask.learning.tangent.training import (
     first_centers,
 )
 from riemdask.learning.teaching.by_neighbors import places_among
+from riemdask.learning.teaching.directions import MOST_DIRECTIONS
 from riemdask.learning.teaching.made_up import make_up_rows
 
-# A step of training costs about the square of this number.
-MOST_DIRECTIONS = 32
 _JUDGES = 500
 _ROWS_PER_STEP = BATCH // 2
 _MOST_ROWS = 128_000

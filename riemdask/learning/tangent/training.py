@@ -17,6 +17,7 @@ from riemdask.learning.tangent.descent import Batches, Descent
 from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.heads import ClassHead, Head, NumberHead
 from riemdask.learning.teaching.directions import (
+    MOST_DIRECTIONS,
     count_directions,
     directions_of,
     directions_of_labels,
@@ -79,7 +80,7 @@ class Training:
         shape = len(rows.labelled), x.shape[1]
         head = self._head(self.prior)
         axes = None
-        if self._is_wide(x, self._count_outputs(y)):
+        if self._is_wide(x, MOST_DIRECTIONS):
             some = self.random.permutation(len(x))[:_ROWS_TO_START]
             outputs = y[some] if self.prior is None else one_hot(y[some], len(self.prior))
             axes = directions_of_labels(x[some], outputs)
@@ -116,7 +117,7 @@ class Training:
         x = self._made_up_rows(examples)
         answers = teacher.answer_all(x)
         axes = None
-        if self._is_wide(x, answers.shape[1]):
+        if self._is_wide(x, count_directions(answers.shape[1])):
             axes = directions_of(teacher, x, answers, self.prior is not None)
         head, y = self._lessons(answers)
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
@@ -134,14 +135,11 @@ class Training:
         sharpness = self._sharpness(parameters, lambda: momenta, answers[:_JUDGES])
         return gap, Trained(parameters, descent.history, descent.n_steps, sharpness)
 
-    def _is_wide(self, x: np.ndarray, n_outputs: int) -> bool:
+    def _is_wide(self, x: np.ndarray, n_directions: int) -> bool:
         """Whether the metric is to bend in only some directions."""
         # Diagonal tensors would not survive a rotation, and they and a constant metric cost little.
         is_costly = self.form != "diagonal" and self.n_centers != 1
-        return is_costly and count_directions(x.shape[1], n_outputs) < x.shape[1] and bool(x.any())
-
-    def _count_outputs(self, y: np.ndarray) -> int:
-        return y.shape[1] if self.prior is None else len(self.prior)
+        return is_costly and n_directions < x.shape[1] and bool(x.any())
 
     def _start(
         self, head: Head, axes: np.ndarray | None, x: np.ndarray, y: np.ndarray, n_rows: int

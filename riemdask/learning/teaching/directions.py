@@ -7,15 +7,18 @@ from riemdask.learning.axes import orient
 from riemdask.learning.teaching.examples import Teacher
 from riemdask.learning.teaching.kernel_ridge import stretch_of
 
-# A step of training costs about the square of this number. Many outputs get up to twice as many.
-_DIRECTIONS = 16
+# A step of training costs about the square of their number. Many outputs get more.
+_FEWEST_DIRECTIONS = 12
+_SPARE_DIRECTIONS = 6
+# Labels alone get as many, since a quick model's guess at them is rough.
+MOST_DIRECTIONS = 32
 _PROBES = 400
 _LEAST_PROBABILITY = 0.01
 _RIDGE = 1e-6
 
 
-def count_directions(n_features: int, n_outputs: int) -> int:
-    return min(n_features, int(np.clip(n_outputs + 4, _DIRECTIONS, 2 * _DIRECTIONS)))
+def count_directions(n_outputs: int) -> int:
+    return int(np.clip(n_outputs + _SPARE_DIRECTIONS, _FEWEST_DIRECTIONS, MOST_DIRECTIONS))
 
 
 def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool) -> np.ndarray:
@@ -24,7 +27,7 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
     First come the slopes of a linear fit, so that no column's plain effect is lost. Then come the
     directions in which the answers change most.
     """
-    count = count_directions(x.shape[1], y.shape[1])
+    count = count_directions(y.shape[1])
     n_slopes = min(3 * count // 4, y.shape[1] - 1 if classes else y.shape[1])
     basis = np.linalg.svd(_slopes(x, y, classes))[0]
     linear = basis[:, :n_slopes]
@@ -37,8 +40,8 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
 
 def directions_of_labels(x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """The same without a teacher: those in which a kernel model of the `outputs` changes most."""
-    count = count_directions(x.shape[1], outputs.shape[1])
-    return _of_unit_deviation(stretch_of(x, outputs, np.ones(len(x)), rotate=True)[:, -count:], x)
+    stretch = stretch_of(x, outputs, np.ones(len(x)), rotate=True)
+    return _of_unit_deviation(stretch[:, -MOST_DIRECTIONS:], x)
 
 
 def _of_unit_deviation(directions: np.ndarray, x: np.ndarray) -> np.ndarray:
