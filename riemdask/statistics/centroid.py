@@ -111,5 +111,5 @@ def _extent(
 
 @np.errstate(over="ignore", invalid="ignore")
 def _join_extents(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
-    joins = (np.add, np.add, np.minimum, np.maximum, operator.add)
+    joins: tuple[Any, ...] = (np.add, np.add, np.minimum, np.maximum, operator.add)
     return tuple(join(a, b) for join, a, b in zip(joins, left, right, strict=True))

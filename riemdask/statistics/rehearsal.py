@@ -25,8 +25,9 @@ from riemdask.statistics.step_control import quasi_newton_step
 FEWEST_ROWS_TO_SAMPLE = 2000
 # A sample's errors depend only on its size. With this many rows, three passes usually suffice.
 _ENOUGH_ROWS = 1024
-# It costs little up to the first of these shares of the rows, and too much beyond the second.
-_SAMPLE_SHARES = (1 / 16, 1 / 4)
+# Shares of all rows, within which a sample costs little, and beyond which it costs too much.
+_CHEAP_SHARE = 1 / 16
+_LARGEST_SHARE = 1 / 4
 # The sample travels in the graph, so it is kept to 8 MB unless that leaves too few rows.
 _SAMPLE_VALUES = 2**20
 _SAMPLE_ROWS = (128, 4096)
@@ -44,7 +45,7 @@ def sample_size(n_rows: int, n_features: int) -> int:
     """How many rows to rehearse on; 0 where that would save no time."""
     if n_rows < FEWEST_ROWS_TO_SAMPLE:
         return 0
-    wanted = np.clip(_ENOUGH_ROWS, *(share * n_rows for share in _SAMPLE_SHARES))
+    wanted = min(max(_ENOUGH_ROWS, _CHEAP_SHARE * n_rows), _LARGEST_SHARE * n_rows)
     return min(math.ceil(wanted), int(np.clip(_SAMPLE_VALUES // n_features, *_SAMPLE_ROWS)))
 
 
