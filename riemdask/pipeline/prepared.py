@@ -167,7 +167,7 @@ class Learning:
     gives_edges : bool
         Whether the metric will know where the data end.
     estimators : dict
-        The analyses' estimators by the names of their stores. Like the `learner`, they are unfitted.
+        The analyses', by the names of their stores. Like the `learner`, they are unfitted.
     """
 
     rows: Rows

@@ -33,7 +33,7 @@ def sharing_teachers(
 ) -> Iterator[None]:
     """Fits in this block add their default teacher to `known`, or find it there.
 
-    Each calls `on_chosen` between its teacher and its descent, which gives the workers little to do.
+    Each calls `on_chosen` between its teacher and its descent, when the workers fall idle.
     """
     token = _SHARING.set((known, on_chosen))
     try:

@@ -40,7 +40,7 @@ def fit_linear_models(
 
 
 def cross_entropy(logits: np.ndarray, wanted: np.ndarray) -> tuple[float, np.ndarray]:
-    """With its gradient. Both arrays are (K, n), and a column of `wanted` sums to a row's weight."""
+    """With its gradient. Both are (K, n), and a column of `wanted` sums to a row's weight."""
     logits = logits - logits.max(axis=0)
     chances = np.exp(logits)
     sums = chances.sum(axis=0)

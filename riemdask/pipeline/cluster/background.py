@@ -1,6 +1,7 @@
 """Long tasks that workers do beside the short ones for which the driver waits."""
 
 import threading
+import uuid
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, Self
 from distributed import Client, Future, secede
 
 from riemdask.learning.side_by_side import on_one_thread
+from riemdask.pipeline.cluster.internals import AHEAD
 from riemdask.pipeline.cluster.settings import LEAST_MEMORY
 
 # A worker's own libraries take about this much, and Dask pauses it at 80% of its limit.
@@ -31,7 +33,7 @@ class Background:
         limits = [worker["memory_limit"] or float("inf") for worker in workers]
         if _TAKEN + n_bytes > _USABLE * min(limits, default=0):
             return None
-        return cls(client.submit(_Task(name, work), pure=False))
+        return cls(client.submit(_Task(work), key=f"{AHEAD}{name}-{uuid.uuid4().hex}"))
 
     def result(self) -> Any:
         """Wait for it. Its errors and warnings arise here."""
@@ -42,8 +44,7 @@ class Background:
 
 
 class _Task:
-    def __init__(self, name: str, work: Callable[[], Any]) -> None:
-        self.__name__ = name  # as the dashboard and the messages call it
+    def __init__(self, work: Callable[[], Any]) -> None:
         self._work = work
 
     def __call__(self) -> tuple[Any, list[Warning | str]]:

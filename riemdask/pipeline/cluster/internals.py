@@ -10,6 +10,8 @@ from distributed.core import send_recv
 from distributed.scheduler import heartbeat_interval
 
 _PENDING: Final = ("waiting", "queued", "no-worker", "processing")
+# Begins the keys of tasks that belong to a later stage.
+AHEAD: Final = "early-"
 
 
 def event_loop(client: Client) -> asyncio.AbstractEventLoop:
@@ -84,7 +86,8 @@ class SchedulerLine:
 
 
 def _count_tasks(client_id: str, dask_scheduler: Scheduler) -> tuple[int, int]:
-    groups = {task.group for task in dask_scheduler.clients[client_id].wants_what}
+    wanted = dask_scheduler.clients[client_id].wants_what
+    groups = {task.group for task in wanted if not task.group.name.startswith(AHEAD)}
     unseen = list(groups)
     while unseen:
         found = unseen.pop().dependencies - groups
