@@ -45,6 +45,18 @@ def on_workers(work: Callable[[Any], Result], pieces: Sequence[Any]) -> list[Res
     return list(dask.compute(*tasks, scheduler=client))
 
 
+def begin(work: Callable[[Any], Result], piece: Any) -> Callable[[], Result]:
+    """Start `work(piece)` on a worker or a thread. The function that is returned waits for it."""
+    if (client := _client()) is not None:
+        return client.submit(_Sealed(work).do, _Sealed(piece), pure=False).result
+    if count_threads() == 1:
+        return partial(on_one_thread, work, piece)
+    thread = ThreadPoolExecutor(1)
+    started = thread.submit(on_one_thread, work, piece)
+    thread.shutdown(wait=False)
+    return started.result
+
+
 class _Sealed:
     def __init__(self, content: Any) -> None:
         self.content = content

@@ -172,7 +172,7 @@ class Learning:
 
     rows: Rows
     features: list[tuple[Stage, xr.Dataset]]
-    encoder: TableEncoder | None
+    preparation: Preparation
     learner: Any
     gives_edges: bool
     estimators: dict[str, Any]

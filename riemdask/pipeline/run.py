@@ -224,7 +224,7 @@ def _fit(
     prepare = partial(_prepare, Model(preparation, {}), rows)
     features = [features_stage(stages, part, prepare, prepared, chunk_rows) for part in rows.parts]
 
-    known = start.encoder, plan.learner, choice.has_edges, unfitted
+    known = preparation, plan.learner, choice.has_edges, unfitted
     learning = Learning(rows, features, *known, config.seed, stages)
     metric, learner, metric_id = _metric(plan, learning, start.keys, analyses)
     # Some learners bring the point at which their metric is good.

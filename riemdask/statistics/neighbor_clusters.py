@@ -151,11 +151,20 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         self
             The fitted estimator.
         """
+        samples, rows = self._draw(X)
+        return self._fit_drawn(rows, samples.n_samples)._label(samples)
+
+    def _draw(self, X: Any) -> tuple[Samples, np.ndarray]:
+        """All rows, and the sample in which clusters are sought."""
         require_choice("standardize", self.standardize, "auto", True, False)
         samples = self._fit_samples(X)
-        wanted = self._wanted(samples.n_samples)
+        self._wanted(samples.n_samples)
+        return samples, _sample_of(samples)
+
+    def _fit_drawn(self, rows: np.ndarray, n_samples: int) -> Self:
+        """The slow part, which reads no further rows, so that a run can give it to a worker."""
+        wanted = self._wanted(n_samples)
         seed = _seed_of(self.random_state)
-        rows = _sample_of(samples)
         flags = gap_flags(rows)
         # Rows that are filled by chance lie between the clusters, and would join them.
         whole = ~filled_by_chance(rows, flags)
@@ -172,10 +181,15 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
             sizes = np.bincount(self._rule().vote(rows), minlength=labels.max() + 1)
         self.exemplar_labels_ = np.argsort(np.argsort(-sizes, stable=True))[labels]
         self.n_clusters_ = len(sizes)
+        return self
+
+    def _label(self, samples: Samples) -> Self:
         (self.labels_,) = samples.compute(self._rule().predict(samples))
         if empty := self.n_clusters_ - len(np.unique(self.labels_)):
-            message = f"{empty} of {len(sizes)} clusters are empty: X has too few distinct rows."
-            warnings.warn(message, RiemdaskWarning, stacklevel=2)
+            message = (
+                f"{empty} of {self.n_clusters_} clusters are empty: X has too few distinct rows."
+            )
+            warnings.warn(message, RiemdaskWarning, stacklevel=3)
         return self
 
     def predict(self, X: Any) -> Any:

@@ -14,7 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import riemdask as rd
 from riemdask.learning.axes import has_unlike_units
 from riemdask.learning.tangent.layout_training import LayoutHead
-from riemdask.learning.teaching.by_neighbors import places_among
+from riemdask.learning.teaching.by_neighbors import Voters
 
 ROWS, BLOBS = make_blobs(420, n_features=8, centers=14, random_state=0)
 X, NEW = ROWS[:300], ROWS[300:]
@@ -191,7 +191,8 @@ def test_the_heads_gradient_matches_differences():
 def test_the_teacher_puts_a_row_between_two_clusters_into_one():
     rows = np.linspace(-1, 1, 20)[:, None]
     places = np.where(rows > 0, 2.0, -2.0)
-    assert_allclose(places_among(rows, places, np.array([[0.02], [-0.02]])), [[2], [-2]], atol=0.01)
+    voters = Voters.among(rows, np.array([[0.02], [-0.02]]))
+    assert_allclose(voters.places(places), [[2], [-2]], atol=0.01)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -10,6 +11,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
 from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
+from riemdask.learning.side_by_side import begin
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
 from riemdask.learning.tangent.descent import Descent
 from riemdask.learning.tangent.draws import BATCH
@@ -20,7 +22,7 @@ from riemdask.learning.tangent.training import (
     endless_batches,
     first_centers,
 )
-from riemdask.learning.teaching.by_neighbors import places_among
+from riemdask.learning.teaching.by_neighbors import Voters
 from riemdask.learning.teaching.made_up import make_up_rows
 
 # A step of training costs about the square of this number.
@@ -101,7 +103,8 @@ class LayoutTraining:
         if spanned <= self.n_components or len(distinct) < FEWEST_ROWS:
             return None
         sample = distinct[:MOST_ROWS]
-        layout = neighbor_layout(sample, self.n_components, self._seed())
+        lay_out = partial(neighbor_layout, n_components=self.n_components, seed=self._seed())
+        wait_for_layout = begin(lay_out, sample)
         axes = None
         if rows.shape[1] > MOST_DIRECTIONS:
             axes = principal_axes(rows, MOST_DIRECTIONS)
@@ -109,7 +112,9 @@ class LayoutTraining:
             rows = rows @ axes
             sample = sample @ axes
         x = self._made_up_rows(rows, sample)
-        y = places_among(sample, layout, x)
+        voters = Voters.among(sample, x)
+        layout = wait_for_layout()
+        y = voters.places(layout)
         cells = KMeans(min(_CELLS, len(layout) // 2), n_init=1, random_state=self._seed())
         head = LayoutHead(cells.fit(layout).cluster_centers_)
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)

@@ -1,8 +1,13 @@
 """A neighbour layout as a teacher: any row belongs where most of its nearest rows lie."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
+
+from riemdask.learning.side_by_side import on_threads
 
 _VOTERS = 10
 # The farthest voter weighs e to the minus this.
@@ -13,19 +18,31 @@ _ROUNDS = 3
 _ROWS_AT_ONCE = 4000
 
 
-def places_among(x: np.ndarray, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The places (m, k) of `rows`, given those (n, k) of the rows x.
+@dataclass(frozen=True, eq=False)
+class Voters:
+    """For each of m rows, its `nearest` (m, v) among other rows, and their `weights` (m, v)."""
 
-    It is a mode of the neighbours' places, since their mean may lie between two clusters.
-    """
-    count = min(_VOTERS, len(x))
-    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(x.astype(np.float32))
-    found = []
-    for batch in gen_batches(len(rows), _ROWS_AT_ONCE):
-        gaps, nearest = search.kneighbors(rows[batch].astype(np.float32))
-        weights = np.exp(-_FALL * (gaps / np.maximum(gaps[:, -1:], 1e-30)) ** 2)
-        found.append(_modes(places[nearest], weights))
-    return np.vstack(found)
+    nearest: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def among(cls, x: np.ndarray, rows: np.ndarray) -> Self:
+        count = min(_VOTERS, len(x))
+        search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(x.astype(np.float32))
+        pieces = [rows[batch].astype(np.float32) for batch in gen_batches(len(rows), _ROWS_AT_ONCE)]
+        gaps, nearest = map(np.vstack, zip(*on_threads(search.kneighbors, pieces), strict=True))
+        return cls(nearest, np.exp(-_FALL * (gaps / np.maximum(gaps[:, -1:], 1e-30)) ** 2))
+
+    def places(self, theirs: np.ndarray) -> np.ndarray:
+        """The rows' places (m, k), given those (n, k) of the others.
+
+        It is a mode of the neighbours' places, since their mean may lie between two clusters.
+        """
+
+        def modes(batch: slice) -> np.ndarray:
+            return _modes(theirs[self.nearest[batch]], self.weights[batch])
+
+        return np.vstack(on_threads(modes, list(gen_batches(len(self.nearest), _ROWS_AT_ONCE))))
 
 
 def _modes(votes: np.ndarray, weights: np.ndarray) -> np.ndarray:

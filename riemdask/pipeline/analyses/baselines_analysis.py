@@ -19,7 +19,7 @@ from riemdask.pipeline.analyses.regression_analysis import RegressionAnalysis
 from riemdask.pipeline.analyses.rivals import PREDICTIONS, HeadStart, Known, Rivals
 from riemdask.pipeline.class_scores import Judged
 from riemdask.pipeline.noise import LOTS, by_lot, compare_losses
-from riemdask.pipeline.prepared import Learning, Mapped, Prepared, Setup
+from riemdask.pipeline.prepared import Learning, Mapped, Prepared, Setup, encoder_in
 from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.report.payoff import payoff, payoff_chapter
 from riemdask.pipeline.rows import Side, rows_where
@@ -82,7 +82,7 @@ class BaselinesAnalysis(Analysis):
                 learning.learner,
                 classes,
                 learning.gives_edges,
-                learning.encoder,
+                encoder_in(learning.preparation),
                 train,
                 test,
                 self.settings.max_samples,

@@ -9,6 +9,7 @@ from riemdask.chunked import Samples, as_samples
 from riemdask.chunked.coded import CodedTable, word_codes
 from riemdask.pipeline.columns import kinds_of, medians
 from riemdask.pipeline.prepared import Mapped, Prepared
+from riemdask.pipeline.rows import Part
 from riemdask.statistics.contrasts import FEWEST_VALUES, ClusterSums
 from riemdask.statistics.starting import spread_rows
 from riemdask.storage.output.folder import Record
@@ -32,9 +33,9 @@ class _Measure:
     code: float = np.nan
 
 
-def input_of(train: Mapped) -> tuple[Samples, np.ndarray]:
+def input_of(train: Part) -> tuple[Samples, np.ndarray]:
     """The rows as they were read, and a sample of them."""
-    rows = as_samples(train.part.data["X"].data, allow_nan=True)
+    rows = as_samples(train.data["X"].data, allow_nan=True)
     count = int(np.clip(_SAMPLE_VALUES // rows.n_features, 100, _SAMPLE_ROWS))
     return rows, spread_rows(rows, min(rows.n_samples, count))
 
@@ -48,7 +49,7 @@ def mean_images(train: Mapped, labels: np.ndarray, count: int) -> np.ndarray:
 
 def traits_of(data: Prepared, train: Mapped, labels: np.ndarray, count: int) -> list[list[Record]]:
     """For each cluster, the few columns in which it differs most from the other rows."""
-    rows, sample = input_of(train)
+    rows, sample = input_of(train.part)
     table = data.rows.coded(train.part.data["X"])
     kinds = kinds_of(table)
     used = kinds if data.model.encoder is None else data.model.encoder.kinds_

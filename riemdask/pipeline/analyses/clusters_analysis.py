@@ -1,5 +1,6 @@
 """[clusters]: the clusters, what sets each apart, and the rows farthest from their neighbours."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -8,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.base import tokenize
 from pydantic import Field
 from sklearn.metrics import adjusted_rand_score
 
@@ -18,12 +20,21 @@ from riemdask.learning.axes import are_components
 from riemdask.pipeline.analyses import Analysis
 from riemdask.pipeline.analyses.cluster_traits import input_of, mean_images, traits_of
 from riemdask.pipeline.analyses.labelled import has_role
+from riemdask.pipeline.cluster.background import Background
 from riemdask.pipeline.learners import DEFAULT_KIND, all_kinds
 from riemdask.pipeline.learners.covariance_kind import CovarianceKind
-from riemdask.pipeline.prepared import Mapped, Model, Prepared, Setup, image_dims
+from riemdask.pipeline.prepared import (
+    Learning,
+    Mapped,
+    Model,
+    Preparation,
+    Prepared,
+    Setup,
+    image_dims,
+)
 from riemdask.pipeline.report.chapter import Chapter, Subject
 from riemdask.pipeline.report.cluster_chapter import cluster_chapter, headline
-from riemdask.pipeline.rows import Side, naming
+from riemdask.pipeline.rows import Part, Side, naming
 from riemdask.pipeline.sections import RunConfig, Section
 from riemdask.pipeline.stages import Stage
 from riemdask.pipeline.unlabelled import can_test
@@ -39,6 +50,8 @@ from riemdask.storage.output.folder import Record
 
 # Distances only rank rows and centers here.
 _TIGHTEST_TOL = 1e-4
+# The search by neighbours holds about so many copies of its sample.
+_COPIES = 8
 # The fields of `Exemplars`, as variables of the results.
 _EXEMPLARS = {
     "points": ("cluster_exemplars", ("exemplar", "exemplar_axis")),
@@ -65,6 +78,11 @@ class ClustersAnalysis(Analysis):
     tables: ClassVar = {"clusters": ["cluster", "neighbor_distance", "label"]}
     only_describes = True
 
+    def __init__(self, settings: _WithMetric) -> None:
+        super().__init__(settings)
+        # The search by neighbours, if it was begun early, by a hash of its sample.
+        self._ahead: dict[str, Background | None] = {}
+
     @classmethod
     def settings_in(cls, config: RunConfig) -> _WithMetric | None:
         given = super().settings_in(config)
@@ -76,14 +94,28 @@ class ClustersAnalysis(Analysis):
         if size < (least := 2 if wanted == "auto" else wanted):
             raise InputError(f"[clusters] needs {least} training rows or more, and has {size}.")
         kind = self.settings.kind
-        is_plain = all_kinds()[kind].follows_layout or (
+        self._is_plain = all_kinds()[kind].follows_layout or (
             kind == DEFAULT_KIND and not setup.uses_labels
         )
-        if self.settings.n_neighbors and not is_plain and size * setup.width > MOST_VALUES:
+        if self.settings.n_neighbors and not self._is_plain and size * setup.width > MOST_VALUES:
             raise InputError(
                 f"Neighbours are sought among at most {MOST_VALUES:,} values, and the prepared "
                 f"rows have {size * setup.width:,}. Set clusters.n_neighbors = 0."
             )
+
+    def meanwhile(self, learning: Learning) -> AbstractContextManager[None]:
+        if self._is_plain:
+            train = as_samples(learning.features[0][1]["X"].data)
+            scales = _scales_of_components(learning.preparation, learning.rows.train, train)
+            model = self._neighbor_model(learning.seed)
+            _, rows = model._draw(train.data * scales)
+            search = partial(model._fit_drawn, rows, train.n_samples)
+            started = learning.stages.compute.start_ahead(self.name, search, _COPIES * rows.nbytes)
+            self._ahead[tokenize(rows)] = started
+        return nullcontext()
+
+    def _neighbor_model(self, seed: int) -> NeighborClusters:
+        return NeighborClusters(self.settings.n_clusters, standardize=False, random_state=seed)
 
     def evaluate(self, data: Prepared) -> Record:
         is_geodesic = self._is_geodesic(data)
@@ -141,11 +173,13 @@ class ClustersAnalysis(Analysis):
     ) -> tuple[list[np.ndarray], xr.Dataset, Record]:
         """Each part's clusters, the variables that aren't of rows, and facts for the summary."""
         train = _rows_of(placed[0])
-        scales = _scales_of_components(data, placed[0])
-        model = NeighborClusters(
-            self.settings.n_clusters, standardize=False, random_state=data.seed
-        )
-        fitted = model.fit(train.data * scales)._rule()
+        scales = _scales_of_components(data.model.preparation, placed[0].part, train)
+        model = self._neighbor_model(data.seed)
+        samples, rows = model._draw(train.data * scales)
+        # Flagged rows are left out, and may so have changed the sample.
+        started = self._ahead.pop(tokenize(rows), None)
+        model = started.result() if started else model._fit_drawn(rows, train.n_samples)
+        fitted = model._label(samples)._rule()
         rule = replace(fitted, origin=fitted.origin / scales, axes=fitted.axes * scales[:, None])
         others = (rule.predict(_rows_of(part)).compute() for part in placed[1:])
         sums = ClusterSums.of(train, model.labels_, model.n_clusters_, rule.origin)
@@ -270,14 +304,13 @@ def _verdict(model: NeighborClusters) -> Record:
     return {"n_apart": model.n_apart_, "n_tested": model.n_samples_used_}
 
 
-def _scales_of_components(data: Prepared, train: Mapped) -> np.ndarray:
+def _scales_of_components(preparation: Preparation, part: Part, prepared: Samples) -> np.ndarray:
     """(D,): what undoes the standardising of principal components, which would raise their noise.
 
     For any other input, 1.
     """
-    prepared = _rows_of(train)
-    rows, sample = input_of(train)
-    rotates = any(getattr(step, "rotate", False) for step in data.model.preparation)
+    rows, sample = input_of(part)
+    rotates = any(getattr(step, "rotate", False) for step in preparation)
     if rotates or rows.n_features != prepared.n_features or not are_components(sample):
         return np.ones(prepared.n_features)
     deviations = spread_rows(prepared, len(sample)).std(axis=0)
