@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 
 import riemdask as rd
 from riemdask.chunked import Samples
+from riemdask.learning.tangent.descent import _is_learned
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 3))
@@ -49,6 +50,61 @@ def test_the_seed_alone_decides_the_bits():
     with dask.config.set(scheduler="threads"):
         assert quick().fit(da.from_array(X, (37, 3)), da.from_array(CLASSES, 90)).metric_ == metric
     assert quick(random_state=1).fit(X, CLASSES).metric_ != metric
+
+
+@pytest.mark.parametrize("teacher", [None, "auto"])
+def test_the_number_of_cores_changes_no_bit(teacher):
+    def metric(cores):
+        with dask.config.set(num_workers=cores):
+            return quick(teacher=teacher, max_iter=300).fit(X, CLASSES).metric_
+
+    assert metric(1) == metric(3)
+
+
+def test_a_center_without_weight_is_dropped_unless_their_number_is_given(monkeypatch):
+    def centers(x, count, random):
+        return np.vstack([x[:4], np.full((2, 3), 50.0)])
+
+    monkeypatch.setattr("riemdask.learning.tangent.training.first_centers", centers)
+    model = rd.TangentRegressor(quick(n_centers="auto", max_iter=450, teacher="auto")).fit(
+        X, NUMBERS
+    )
+    assert len(model.metric_.centers) == 4
+    assert np.abs(model.metric_.centers).max() < 25
+    assert model.score(X, NUMBERS) > 0.5
+    assert len(quick(max_iter=450, teacher="auto").fit(X, NUMBERS).metric_.centers) == 6
+
+
+@pytest.mark.parametrize("form", ["full", "low-rank"])
+def test_wide_labels_find_the_directions_that_matter(form):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3000, 60))
+    direction = random.normal(size=60) / np.sqrt(60)
+    y = np.abs(rows @ direction) > 0.6  # no linear model does better than chance
+    learner = quick(form=form, n_centers=8, max_iter=450)
+    model = rd.TangentClassifier(learner).fit(rows[:2500], y[:2500])
+    assert model.score(rows[2500:], y[2500:]) > 0.85
+    tensors = model.metric_.tensors
+    assert np.linalg.matrix_rank(np.vstack(tensors - tensors[0]), rtol=1e-9) == 20
+
+
+@pytest.mark.parametrize(
+    ("gaps", "learned"),
+    [
+        ({0: 1.0, 100: 0.0009}, True),
+        ({0: 1.0, 100: 0.2, 200: 0.2}, False),  # a wide gap that stalls so early may be a saddle
+        ({0: 1.0, 100: 0.004, 200: 0.004, 300: 0.003}, True),
+        ({0: 1.0, 300: 0.205, 400: 0.3, 600: 0.2}, True),
+        ({0: 1.0, 300: 0.21, 400: 0.2, 600: 0.2}, False),
+    ],
+)
+def test_descent_stops_when_twice_the_steps_gain_little(gaps, learned):
+    assert _is_learned(gaps, max(gaps), teachers_loss=0.1, small_gain=0.03) == learned
+
+
+def test_noisy_classes_take_far_fewer_steps_than_are_allowed():
+    noisy = np.where(np.random.default_rng(1).random(len(X)) < 0.2, "alike", CLASSES)
+    assert 0 < quick(teacher="auto", max_iter=6000).fit(X, noisy).n_iter_ < 4000
 
 
 def test_large_data_are_read_a_draw_at_a_time(monkeypatch):

@@ -119,7 +119,7 @@ def test_a_wide_table_bends_in_few_directions_which_are_solved_alone():
     assert LinearRegression().fit(rows[:700], truth[:700]).score(rows[700:], truth[700:]) < 0.8
     assert model.score(rows[700:], truth[700:]) > 0.95
     metric = model.metric_
-    assert len(_solver_of(metric).back) == 16
+    assert len(_solver_of(metric).back) == 12
     whole = BlendCollocation(field_of(metric._logits, metric.tensors))
     plain = whole.solve(model.mean_[None], rows[:20], SolveOptions(tol=1e-8, search="chord"))
     assert_allclose(metric.log(rows[:20], model.mean_, search="chord"), plain.log, atol=1e-4)

@@ -20,12 +20,12 @@ from riemdask.kernels.matmul import product
 from riemdask.kernels.structs import Struct
 from riemdask.kernels.views import View, shaped
 
-# The rows of `Batch.curves`: v, δv, c and δc. In `Batch.factors`, what each is multiplied by.
+# The rows of `RoughBatch.curves`: v, δv, c and δc. In `RoughBatch.factors`, what each is multiplied by.
 VELOCITY, CHANGE, POSITION, MOVED = range(4)
 
 
 @dataclass(eq=False)
-class Batch(Struct):
+class RoughBatch(Struct):
     """Room for n rows. Those up to `luck` are given, and the others found."""
 
     ends: np.ndarray  # (n, D)
@@ -65,7 +65,7 @@ class Task(Struct):
 
     blend: Blend
     readout: Readout
-    batch: Batch
+    batch: RoughBatch
     sums: Sums
     geodesic_tol: float
     jacobi_tol: float

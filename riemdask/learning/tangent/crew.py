@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from riemdask.kernels.coarse.energy import work_for
-from riemdask.kernels.coarse.gradient import Batch, Scratch, Sums, Task
+from riemdask.kernels.coarse.gradient import RoughBatch, Scratch, Sums, Task
 from riemdask.kernels.coarse.newton import vectors_for
 from riemdask.kernels.coarse.products import aligned_zeros
 from riemdask.kernels.coarse.sharing import Board, work_off
@@ -59,7 +59,7 @@ class Crew:
         def rows(*shape: int, kind: np.dtype = dtype) -> np.ndarray:
             return aligned_zeros((_MOST_ROWS, *shape), kind)
 
-        self._batch = Batch(
+        self._batch = RoughBatch(
             ends=rows(size),
             classes=rows(n_classes),
             numbers=rows(n_components),

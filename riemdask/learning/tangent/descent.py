@@ -23,12 +23,12 @@ from riemdask.learning.teaching.examples import Teacher
 
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 # A gate that sharpens early makes geodesics hard to find.
-_RELATIVE_RATES = {"centers": 1.2, "gate": 0.3, "local": 1.5, "axes": 0.5}
+_RELATIVE_RATES = {"centers": 1.2, "gate": 0.3, "local": 1.5, "axes": 0.8}
 # All entries of a matrix's row move at once, so each gets a smaller step.
 _MATRICES = ("local", "own", "shared", "gate", "axes")
 _OF_EACH_CENTER = ("local", "own", "centers")
 # Sharp weights and unlike tensors make geodesics slow to solve. So both must earn their keep.
-_DECAYS = {"local": 0.07, "own": 0.07, "gate": 0.012}
+_DECAYS = {"local": 0.06, "own": 0.06, "gate": 0.012}
 # A center stays if, on some row's geodesic, it has this share of the largest weight.
 _LEAST_WEIGHT = 0.1
 _BATCHES_TO_PRUNE = 32
@@ -81,6 +81,7 @@ class Descent:
     units: np.ndarray  # for each held-out row; rows of one unit count as one observation
     random: np.random.Generator
     on_check: Callable[[dict[str, float]], None]
+    may_prune: bool = False
     teacher: Teacher | None = None
     # (D,): noise on each training row, which smooths the map between rows
     jitter: np.ndarray | None = None
@@ -166,7 +167,7 @@ class Descent:
         self._step(batches, min(1, step / _WARM_UP), recency=1 / min(1 + step / 8, 50))
 
     def _cool(self, batches: Batches, reached: int, steps: int, interval: int) -> None:
-        if steps >= _FEWEST_STEPS_TO_ADAPT:
+        if self.may_prune and steps >= _FEWEST_STEPS_TO_ADAPT:
             self._prune(batches)
         for step in range(steps):
             warmed = min(1, (reached + step) / _WARM_UP)
@@ -280,7 +281,7 @@ def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float, small_g
 
 def _cooling(reached: int, most: int) -> int:
     """The steps over which the rate falls, after so many at the full rate."""
-    return min(round(reached * _COOLING_SHARE / (1 - _COOLING_SHARE)), most - reached)
+    return min(math.ceil(reached * _COOLING_SHARE / (1 - _COOLING_SHARE)), most - reached)
 
 
 def _interval(steps: int) -> int:

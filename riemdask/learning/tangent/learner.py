@@ -59,18 +59,20 @@ class TangentLearner(MetricLearner):
     around the real ones. The teacher is then discarded: predictions come from the Log alone.
     Without a teacher, about 15% of the rows, up to 1,000, are held out to decide when to stop.
 
-    AdamW minimises the loss on batches of 64 rows. Its weight decay on the :math:`U_r` pulls
-    towards a constant metric. Training solves geodesics only roughly, and takes at most 256
-    features. The metric records the columns' ranges, and estimators give a row beyond them the
-    answer at the edge.
+    AdamW minimises the loss on batches of 64 rows. Its weight decay pulls towards a constant
+    metric and gentle weights, which are quick to solve. In a wide table the metric bends only in
+    12 to 32 learned directions. Training solves geodesics only roughly, on all cores, and takes at
+    most 256 features. The metric records the columns' ranges, and estimators give a row beyond
+    them the answer at the edge.
 
     Parameters
     ----------
     n_components : int, default=2
         The dimension of z for classes, at most 256. It is not used for numbers.
     n_centers : int or "auto", default="auto"
-        The number of tensors; 1 is a constant metric. "auto" is min(n / 4, 800) / D for n rows
-        of D features, but from 4 to 40. With a teacher, made-up rows count, and D is at most 32.
+        The number of tensors; 1 is a constant metric. "auto" starts with min(n / 4, 800) / D for n
+        rows in D directions, but from 4 to 40, and drops any that end up without weight. With a
+        teacher, made-up rows count.
     teacher : "auto", None or estimator, default="auto"
         "auto" mixes linear models, kernel ridge regression and gradient boosting, unless the labels
         are so many and so clean that they teach better alone. None learns from the labels alone.
@@ -86,7 +88,7 @@ class TangentLearner(MetricLearner):
         values, or at most 100 if there are five rows for each.
     max_iter : int or "auto", default="auto"
         The most steps. "auto" allows most tables 5,000 for classes, 8,000 for numbers, and 3,000
-        without a teacher; a small one fewer, and a large one 3 epochs, up to 20,000 steps. It also
+        without a teacher; a small one fewer, and a large one 8 epochs, up to 20,000 steps. It also
         lets a fit that stays far from its teacher start afresh, twice.
     random_state : int, RandomState or None, default=0
         The seed of the start, the batches, the folds, and the held-out and made-up rows.
@@ -288,11 +290,11 @@ def require_training_size(
     if n_features > MOST_FEATURES:
         raise InputError(
             f"{subject} takes at most {MOST_FEATURES} features, and there are "
-            f"{n_features:,}: its time grows with their cube. Reduce them with {words.reducer}; "
+            f"{n_features:,}: each tensor holds their square. Reduce them with {words.reducer}; "
             "about 50 suit most data."
         )
     require_memory(
-        count * n_features * (10 * n_features + 4 * BATCH),
+        count * (10 * n_features**2 + 64 * BATCH),
         f"Learning {count:,} {words.centers} in {n_features} features",
         "Use fewer.",
     )

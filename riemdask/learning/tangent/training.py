@@ -18,7 +18,6 @@ from riemdask.learning.tangent.descent import Batches, Descent, Pace
 from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.heads import ClassHead, Head, NumberHead
 from riemdask.learning.teaching.directions import (
-    MOST_DIRECTIONS,
     count_directions,
     directions_of,
     directions_of_labels,
@@ -84,7 +83,8 @@ class Training:
         shape = len(rows.labelled), x.shape[1]
         head = self._head(self.prior)
         axes = None
-        if self._is_wide(x, MOST_DIRECTIONS):
+        n_outputs = y.shape[1] if self.prior is None else len(self.prior)
+        if self._is_wide(x, count_directions(n_outputs, taught=False)):
             some = self.random.permutation(len(x))[:_ROWS_TO_START]
             outputs = y[some] if self.prior is None else one_hot(y[some], len(self.prior))
             axes = directions_of_labels(x[some], outputs)
@@ -119,7 +119,7 @@ class Training:
         x = self._made_up_rows(examples)
         answers = teacher.answer_all(x)
         axes = None
-        if self._is_wide(x, count_directions(answers.shape[1])):
+        if self._is_wide(x, count_directions(answers.shape[1], taught=True)):
             axes = directions_of(teacher, x, answers, self.prior is not None)
         head, y = self._lessons(answers)
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
@@ -155,7 +155,8 @@ class Training:
 
     def _descent(self, start: Parameters, head: Head, units: np.ndarray, **more: Any) -> Descent:
         pace = _FOR_NUMBERS if self.prior is None else _FOR_CLASSES
-        return Descent(start, head, pace, units, self.random, self.on_check, **more)
+        may_prune = self.n_centers == "auto"
+        return Descent(start, head, pace, units, self.random, self.on_check, may_prune, **more)
 
     def _sharpness(
         self, parameters: Parameters, momenta: Callable[[], np.ndarray], y: np.ndarray
@@ -248,7 +249,7 @@ def center_count(n_centers: int | str, n_rows: int, n_features: int) -> int:
 
 
 def usual_steps(n_rows: int, taught: bool, classes: bool) -> int:
-    """200 epochs of a small table, 3,000 steps for most, and 3 epochs of a large one.
+    """200 epochs of a small table, 3,000 steps for most, and 8 epochs of a large one.
 
     A taught metric can't overfit, so it may take longer; and numbers need more care than borders.
     """
@@ -256,7 +257,7 @@ def usual_steps(n_rows: int, taught: bool, classes: bool) -> int:
     fewest = min(100 + 200 * batches, 3000)
     if taught:
         fewest = min(300 + 600 * batches, 5000) * (1.0 if classes else 1.6)
-    return round(np.clip(3 * batches, fewest, 20_000))
+    return round(np.clip(8 * batches, fewest, 20_000))
 
 
 def _jitter(n_rows: int, n_features: int, classes: bool) -> float:

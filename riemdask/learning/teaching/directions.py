@@ -1,4 +1,4 @@
-"""The few directions in which a teacher's answers change. The metric bends only in those."""
+"""The few directions in which a teacher's answers change. The metric starts to bend in those."""
 
 import numpy as np
 from scipy.linalg import eigh
@@ -10,15 +10,17 @@ from riemdask.learning.teaching.kernel_ridge import stretch_of
 # A step of training costs about the square of their number. Many outputs get more.
 _FEWEST_DIRECTIONS = 12
 _SPARE_DIRECTIONS = 6
-# Labels alone get as many, since a quick model's guess at them is rough.
 MOST_DIRECTIONS = 32
+# Labels alone get more, since a quick model's guess at them is rough.
+_FEWEST_FOR_LABELS = 20
 _PROBES = 400
 _LEAST_PROBABILITY = 0.01
 _RIDGE = 1e-6
 
 
-def count_directions(n_outputs: int) -> int:
-    return int(np.clip(n_outputs + _SPARE_DIRECTIONS, _FEWEST_DIRECTIONS, MOST_DIRECTIONS))
+def count_directions(n_outputs: int, taught: bool) -> int:
+    fewest = _FEWEST_DIRECTIONS if taught else _FEWEST_FOR_LABELS
+    return int(np.clip(n_outputs + _SPARE_DIRECTIONS, fewest, MOST_DIRECTIONS))
 
 
 def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool) -> np.ndarray:
@@ -27,7 +29,7 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
     First come the slopes of a linear fit, so that no column's plain effect is lost. Then come the
     directions in which the answers change most.
     """
-    count = count_directions(y.shape[1])
+    count = count_directions(y.shape[1], taught=True)
     n_slopes = min(3 * count // 4, y.shape[1] - 1 if classes else y.shape[1])
     basis = np.linalg.svd(_slopes(x, y, classes))[0]
     linear = basis[:, :n_slopes]
@@ -41,7 +43,7 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
 def directions_of_labels(x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """The same without a teacher: those in which a kernel model of the `outputs` changes most."""
     stretch = stretch_of(x, outputs, np.ones(len(x)), rotate=True)
-    return _of_unit_deviation(stretch[:, -MOST_DIRECTIONS:], x)
+    return _of_unit_deviation(stretch[:, -count_directions(outputs.shape[1], taught=False) :], x)
 
 
 def _of_unit_deviation(directions: np.ndarray, x: np.ndarray) -> np.ndarray:
