@@ -25,6 +25,7 @@ from riemdask.learning.blending import (
     require_rho,
     shrink,
 )
+from riemdask.learning.distinct_rows import spelt_out, without_copies
 from riemdask.learning.metric_learner import MetricLearner
 from riemdask.learning.weighted import Counted
 
@@ -45,7 +46,7 @@ class LocalCovariance(MetricLearner):
     Here :math:`C_r` is the cluster's covariance, with its size as the divisor, :math:`p_r` is its
     share of the sample, and s is `shrinkage`. So v is the mean variance within clusters. The
     tensors are blended with local weights. Far from the data the nearest tensor still applies;
-    `LocalDensity` makes distances larger there.
+    `LocalDensity` makes distances larger there. Copies of a row count as one row with their weight.
 
     Parameters
     ----------
@@ -137,16 +138,18 @@ class LocalCovariance(MetricLearner):
         counted = Counted.of(samples, sample_weight)
         self.n_samples_used_ = min(self.max_samples, counted.samples.n_samples)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        points, weights = counted.draw(self.n_samples_used_, seed)
+        points, weights = without_copies(*counted.draw(self.n_samples_used_, seed))
         with one_thread():
-            scale = np.where(self.standardize, column_scale(points), 1.0)
+            rows = spelt_out(points, weights)
+            scale = np.where(self.standardize, column_scale(rows), 1.0)
             scaled = (points - points[0]) / scale
             cells = Cells.of(scaled, weights, self.n_centers, seed, warn=True)
             centers = cells.means(points)
             full = self.form != "diagonal"
             tensors, _ = cells.inverse_covariances(scaled, full, self.shrinkage)
             metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
-            self.metric_ = blend(metric, self.rho, points)._having_seen(NO_KEYS, len(points))
+            metric = blend(metric, self.rho, rows)
+        self.metric_ = metric._having_seen(NO_KEYS, self.n_samples_used_)
         return self
 
     def _check_arguments(self) -> None:

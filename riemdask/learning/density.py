@@ -1,9 +1,12 @@
 """A metric learned without labels, in which distances are larger away from the data."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state
 
@@ -11,6 +14,7 @@ from riemdask.arguments import is_number, require_choice, require_count, require
 from riemdask.chunked.hashing import NO_KEYS
 from riemdask.errors import InputError
 from riemdask.geometry import BlendedMetric
+from riemdask.geometry.landmarks import distinct_edges, edges_among, whitened
 from riemdask.geometry.tensors import DEFAULT_RANK
 from riemdask.learning.axes import are_unlike, column_scale
 from riemdask.learning.blending import (
@@ -22,6 +26,12 @@ from riemdask.learning.blending import (
     with_weights,
 )
 from riemdask.learning.covariance import Cells, LocalCovariance, require_clustering_size
+from riemdask.learning.distinct_rows import (
+    count_observations,
+    spelt_out,
+    without_copies,
+    without_near_copies,
+)
 from riemdask.learning.metric_learner import MetricLearner
 from riemdask.learning.weighted import Counted
 
@@ -58,12 +68,14 @@ class LocalDensity(MetricLearner):
 
     Here :math:`q_p` is the p-quantile of the rows' squared distances to their nearest center, in
     that center's tensor, and at least 1. Outliers take no part in the fit: these are the rows whose
-    tenth neighbour is over 1.5 times as far away as is usual among their neighbours.
+    tenth neighbour is over 1.5 times as far away as is usual among their neighbours. Copies of a
+    row count as one row with their weight.
 
     Parameters
     ----------
     n_centers : int or "auto", default="auto"
-        The number of clusters, R. "auto" takes one for every 6 (D + 1) sampled rows, up to 150.
+        The number of clusters, R. "auto" takes one for every 6 (D + 1) distinct rows of the
+        sample, up to 150. Rows that nearly repeat each other count once too.
     void_cost : float, default=40.0
         How many times as long a step is in empty space as within the data; from 1 to 1,000.
     form : {"full", "diagonal", "low-rank"}, default="full"
@@ -163,34 +175,47 @@ class LocalDensity(MetricLearner):
         counted = Counted.of(samples, sample_weight)
         self.n_samples_used_ = min(self.max_samples, counted.samples.n_samples)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        points, weights = counted.draw(self.n_samples_used_, seed)
+        points, weights = without_copies(*counted.draw(self.n_samples_used_, seed))
         with one_thread():
-            auto = isinstance(self.standardize, str)
-            deviations = (points - points[0]).std(axis=0)
-            self.standardize_ = are_unlike(deviations) if auto else bool(self.standardize)
-            scale = np.where(self.standardize_, column_scale(points), 1.0)
+            scale = self._fit_scale(spelt_out(points, weights))
+            count = self.n_centers
+            if isinstance(count, str):
+                # Repeats would earn more centers, and a sharper metric than the rows support.
+                points, weights = without_near_copies(points, weights, scale)
+                n_rows = count_observations(points, weights)
+                count = clustering_of(self, n_rows, len(scale)).n_centers
+                count = min(count, max(len(points) // 2, 1))
             inside = ~_strays((points - points[0]) / scale)
             weights = None if weights is None else weights[inside]
-            metric = self._blend(points[inside], weights, scale, seed)
-        # The medoid of the centers, by the graph's cheap estimates of their distances.
-        centers = metric.centers[:_MOST_AUTO_CENTERS]
-        routes = metric._route_lengths(centers, centers)
-        self.base_point_ = centers[np.sum(routes**2, axis=1).argmin()].copy()
-        self.metric_ = metric._having_seen(NO_KEYS, len(points))
+            metric = self._blend(points[inside], weights, scale, count, seed)
+            self.base_point_ = _medoid(metric)
+        self.metric_ = metric._having_seen(NO_KEYS, self.n_samples_used_)
         return self
 
+    def _fit_scale(self, rows: np.ndarray) -> np.ndarray:
+        auto = isinstance(self.standardize, str)
+        deviations = (rows - rows[0]).std(axis=0)
+        self.standardize_ = are_unlike(deviations) if auto else bool(self.standardize)
+        return np.where(self.standardize_, column_scale(rows), 1.0)
+
     def _blend(
-        self, points: np.ndarray, weights: np.ndarray | None, scale: np.ndarray, seed: int
+        self,
+        points: np.ndarray,
+        weights: np.ndarray | None,
+        scale: np.ndarray,
+        count: int,
+        seed: int,
     ) -> BlendedMetric:
         scaled = (points - points[0]) / scale
         full = self.form != "diagonal"
-        count = clustering_of(self, self.n_samples_used_, len(scale)).n_centers
         cells = Cells.of(scaled, weights, count, seed, warn=self.n_centers != "auto")
         centers = cells.means(points)
         tensors, variance = cells.inverse_covariances(scaled, full, self.shrinkage)
         metric = in_form(centers, in_data_units(tensors, scale), self.form, self.rank)
-        squares = np.min([metric._squared_reach(points, r) for r in range(len(centers))], axis=0)
-        usual, edge = np.maximum(np.quantile(squares, [0.5, _INSIDE]), 1.0)
+        squares = reduce(
+            np.minimum, (metric._squared_reach(points, r) for r in range(len(centers)))
+        )
+        usual, edge = np.maximum(np.quantile(spelt_out(squares, weights), [0.5, _INSIDE]), 1.0)
         rho = _SHARPNESS / usual if isinstance(self.rho, str) else self.rho
         # At the data's edge, the background adds about as much as an ordinary tensor.
         return with_weights(
@@ -224,12 +249,21 @@ def clustering_of(learner: LocalDensity, n_samples: int, n_features: int) -> Loc
     return LocalCovariance(count, form=learner.form, max_samples=learner.max_samples)
 
 
+def _medoid(metric: BlendedMetric) -> np.ndarray:
+    """The center that is nearest to all, along straight lines between neighbouring centers."""
+    centers = metric.centers
+    count = len(centers)
+    white = whitened(centers - centers[0], metric._whitening(centers[0]))
+    edges = distinct_edges(np.vstack(edges_among(white)), count)
+    graph = csr_array((metric._straight_lengths(centers, edges), tuple(edges.T)), (count, count))
+    routes = dijkstra(graph, directed=False, indices=range(min(count, _MOST_AUTO_CENTERS)))
+    return centers[np.sum(routes**2, axis=1).argmin()].copy()
+
+
 def _strays(points: np.ndarray) -> np.ndarray:
-    """Which rows are outliers. A center on one would make a short cut through empty space."""
-    distinct, which = np.unique(points, axis=0, return_inverse=True)
-    if len(distinct) <= 2 * _NEIGHBORS:
+    """Which distinct rows are outliers. A center on one would make a short cut through the void."""
+    if len(points) <= 2 * _NEIGHBORS:
         return np.zeros(len(points), bool)
-    gaps, nearest = NearestNeighbors(n_neighbors=_NEIGHBORS).fit(distinct).kneighbors()
+    gaps, nearest = NearestNeighbors(n_neighbors=_NEIGHBORS).fit(points).kneighbors()
     reach = gaps[:, -1]
-    is_stray = reach > _STRAY * np.median(reach[nearest], axis=1)
-    return is_stray[which.ravel()]
+    return reach > _STRAY * np.median(reach[nearest], axis=1)

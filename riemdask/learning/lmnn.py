@@ -28,6 +28,7 @@ from riemdask.learning.blending import (
 )
 from riemdask.learning.class_sample import gather_sample
 from riemdask.learning.classes import bin_target, class_quotas, encode_labels, sample_classes
+from riemdask.learning.distinct_rows import without_repeats_in_classes
 from riemdask.learning.impostors import nearest_rows
 from riemdask.learning.margin_fit import fit_margins
 from riemdask.learning.metric_learner import MetricLearner
@@ -181,7 +182,10 @@ class LocalLMNN(MetricLearner):
         center_of_row = np.zeros_like(codes) if self.shared else codes
         points, centers, keys = gather_sample(counted, rows, center_of_row)
         weights = None if counted.weights is None else counted.weights[rows]
+        self.n_samples_used_ = len(points)
         with one_thread():
+            # A row whose target neighbours are its own copies would pull on nothing.
+            points, bounds, weights = without_repeats_in_classes(points, bounds, weights)
             tensors = self._fit_tensors(points, bounds, weights)
             metric = blend(in_form(centers, tensors, self.form, self.rank), self.rho, points)
         identity = Identity(samples, keys, outcome, samples.index)
@@ -254,7 +258,6 @@ class LocalLMNN(MetricLearner):
             tol=self.tol,
             weights=weights,
         )
-        self.n_samples_used_ = len(points)
         self.n_iter_ = fit.n_iter
         self.loss_ = fit.loss / len(points)
         self.converged_ = bool(fit.residual <= self.tol)
