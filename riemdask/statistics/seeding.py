@@ -59,9 +59,25 @@ def best_set(costs: np.ndarray, count: int) -> np.ndarray:
     chosen = np.arange(count)
     for _ in range(_SWEEPS):
         before = chosen.copy()
+        nearest = costs[chosen].min(axis=0)
+        # The inertia with each candidate added. A swap changes only a few rows' parts of it.
+        totals = np.minimum(costs, nearest).sum(axis=1)
         for slot in range(count):
-            others = costs[np.delete(chosen, slot)].min(axis=0, initial=np.inf)
-            chosen[slot] = np.minimum(costs, others).sum(axis=1).argmin()
+            own = np.flatnonzero(costs[chosen[slot]] == nearest)
+            others = costs[np.ix_(np.delete(chosen, slot), own)].min(axis=0, initial=np.inf)
+            without = nearest.copy()
+            without[own] = others
+            chosen[slot] = np.argmin(totals + _change(costs, nearest, without))
+            swapped = np.minimum(without, costs[chosen[slot]])
+            totals += _change(costs, nearest, swapped)
+            nearest = swapped
         if np.array_equal(chosen, before):
             break
     return chosen
+
+
+def _change(costs: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """In each candidate's total, as the rows' least costs go from `before` to `after`."""
+    rows = np.flatnonzero(before != after)
+    costs = costs[:, rows]
+    return np.sum(np.minimum(costs, after[rows]) - np.minimum(costs, before[rows]), axis=1)

@@ -115,14 +115,14 @@ def _overlaps(offsets: np.ndarray, groups: np.ndarray, k: int) -> np.ndarray:
     lengths = np.sqrt(np.diag(products))
     # Only products of two different rows estimate the traces without bias.
     np.fill_diagonal(products, 0)
-    member = np.eye(k)[groups]
-    totals = lengths @ member
-    pairs = np.outer(totals, totals) - np.diag(lengths**2 @ member)
-    found = np.divide(member.T @ products @ member, pairs, out=np.ones((k, k)), where=pairs > 0)
+    totals = np.bincount(groups, lengths)
+    pairs = np.outer(totals, totals) - np.diag(np.bincount(groups, lengths**2))
+    by_groups = _sums(groups, _sums(groups, products, k).T, k)
+    found = np.divide(by_groups, pairs, out=np.ones((k, k)), where=pairs > 0)
     found = np.clip(found, np.eye(k) / offsets.shape[1], 1)
     # In many directions a long row adds to a mean what it adds to the spread, and so steadies F.
     # Shuffled groups, which mix long and short rows, would otherwise seem less extreme.
-    counts = member.sum(axis=0)
+    counts = np.bincount(groups)
     even = np.divide(
         np.diag(pairs), totals**2 * (1 - 1 / counts), out=np.ones(k), where=np.diag(pairs) > 0
     )
