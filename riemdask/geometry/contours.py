@@ -7,6 +7,8 @@ a contour of the wall, which no straight edge between scattered points can follo
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 
 from riemdask.geometry.edges import Edges
 from riemdask.geometry.landmarks import (
@@ -41,6 +43,8 @@ _EDGES_OF_A_STEP = 16
 _SMOOTH_COSINE = 0.98
 _LEAST_COSINE = 0.9
 _SHORTEST_STEP = 1 / 16
+# In a graph with a box, the search is aimed by the distances from so many of the rows.
+_BEACONS = 16
 
 
 def graph_through(
@@ -84,7 +88,25 @@ def graph_through(
     step_lengths = np.fmax(step_lengths, bound(points, steps))
     lengths = np.r_[measure(points, edges, spans / spacing), step_lengths]
     joined = adjacency(np.vstack([edges, steps]), lengths, total)
-    return Graph(points, count, whitening, white.T.copy(), np.empty((total, 0)), *joined, spacing)
+    bearings = _bearings(*joined, count, _BEACONS if total > count else 0)
+    no_logits = np.empty((total, 0))
+    return Graph(points, count, whitening, white.T.copy(), no_logits, *joined, bearings, spacing)
+
+
+def _bearings(
+    first: np.ndarray, others: np.ndarray, lengths: np.ndarray, n_rows: int, count: int
+) -> np.ndarray:
+    """(N, count): the distances from beacons, each the row that is farthest from those before."""
+    total = len(first) - 1
+    graph = csr_array((np.where(lengths < np.inf, lengths, np.inf), others, first), (total, total))
+    bearings = np.empty((total, count))
+    nearest = np.full(n_rows, np.inf)
+    for column in bearings.T:
+        distances = dijkstra(graph, indices=nearest.argmax())
+        # Any one value will do for the landmarks that a beacon can't reach.
+        column[:] = np.nan_to_num(distances, posinf=0.0)
+        nearest = np.minimum(nearest, distances[:n_rows])
+    return bearings
 
 
 class _Walls:

@@ -56,14 +56,16 @@ def build_graph(field: Field) -> Graph:
     edges = distinct_edges(np.vstack(pairs), len(points))
     logits, lengths = _measure_blend(field, points, edges)
     joined = adjacency(edges, lengths, len(points))
-    return Graph(points.copy(), len(centers), whitening, white.T.copy(), logits, *joined)
+    unaimed = np.empty((len(points), 0))
+    return Graph(points.copy(), len(centers), whitening, white.T.copy(), logits, *joined, unaimed)
 
 
 @lru_cache(maxsize=4)
 def no_graph(size: int) -> Graph:
     table = np.empty((0, size))
     numbers = np.zeros(1, np.int64)
-    return Graph(table, 0, np.ones((1, size)), table.T.copy(), table, numbers, numbers, np.empty(0))
+    joined = (numbers, numbers, np.empty(0))
+    return Graph(table, 0, np.ones((1, size)), table.T.copy(), table, *joined, np.empty((0, 0)))
 
 
 def measure_lines(

@@ -113,3 +113,13 @@ def test_a_starting_curve_chooses_the_side(metric):
 def test_a_starting_curve_between_equal_ends_changes_nothing():
     path = hills((0, 0, 1)).geodesic(LEFT, LEFT, 3, initial_curve=[LEFT, LEFT])
     assert_allclose(path, [LEFT] * 3)
+
+
+def test_an_aimed_search_finds_the_routes_of_a_whole_one():
+    """Only the search for a base's first point is aimed."""
+    rows = np.random.default_rng(1).normal(size=(40, 2))
+    metric = hills((0, 0, 10), landmarks=rows)
+    assert metric._graph().bearings.any()
+    whole = metric._route_lengths(rows[:5], rows[5:])
+    aimed = np.hstack([metric._route_lengths(rows[:5], row[None]) for row in rows[5:]])
+    assert_allclose(aimed, whole, rtol=1e-12)

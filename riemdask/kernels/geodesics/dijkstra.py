@@ -10,6 +10,8 @@ from riemdask.kernels.structs import Struct
 
 # An end is joined to this many of the nearest centers, and as many of the other landmarks.
 JOINS = 6
+# Rounding must not raise a lower bound above the truth.
+_BELOW_ONE = 1 - 1e-6
 
 
 @dataclass(eq=False)
@@ -24,15 +26,22 @@ class Graph(Struct):
     first: np.ndarray  # (N + 1,): where each landmark's edges begin
     neighbors: np.ndarray  # (edges,)
     lengths: np.ndarray  # (edges,)
+    bearings: np.ndarray  # (N, B): the distances from a few far landmarks; B may be 0
     spacing: float = 0  # a typical edge's length, whitened
 
 
 @dataclass(eq=False)
 class Tree(Struct):
-    """Dijkstra's search from one base, which goes on only as far as each row needs it."""
+    """Dijkstra's search from one base, which goes on only as far as each row needs it.
+
+    If the graph has bearings, the search heads for its first point's joins (A*). A base with more
+    points will need most of the tree, and aiming anew for each would cost more than it saves.
+    """
 
     graph: Graph
     distance: np.ndarray  # (N,)
+    priority: np.ndarray  # (N,): the distance, and the least that remains to those joins
+    window: np.ndarray  # (2, B): the least and the greatest of their bearings
     gaps: np.ndarray  # scratch, (N,)
     parent: np.ndarray  # (N,), and -1 for the base
     heap: np.ndarray  # (N,): the landmarks that are reached but not settled
@@ -43,6 +52,8 @@ class Tree(Struct):
     speeds: np.ndarray  # (2, R, WIDTH): of the latest point's chord, and then of its joins
     logits: np.ndarray  # (R,): at that point
     n_joins: int = 0  # of the latest point
+    n_points: int = 0  # that the search has served since it began
+    n_bearings: int = 0  # in use: none unless the search is aimed
     waiting: int = 0  # the heap's size
 
     @classmethod
@@ -51,6 +62,8 @@ class Tree(Struct):
         return cls(
             graph,
             distance=np.empty(count),
+            priority=np.empty(count),
+            window=np.empty((2, graph.bearings.shape[1])),
             gaps=np.empty(count),
             parent=np.empty(count, np.int64),
             heap=np.empty(count, np.int64),
@@ -64,15 +77,52 @@ class Tree(Struct):
 
 
 @leaf
+def aim(tree: Tree) -> None:
+    """Reorder the waiting landmarks for a new point's joins. The settled ones stay so."""
+    bearings = tree.graph.bearings
+    window = tree.window
+    was_aimed = tree.n_bearings > 0
+    tree.n_bearings = bearings.shape[1] if tree.n_points == 0 else 0
+    tree.n_points += 1
+    if tree.n_bearings == 0 and not was_aimed:
+        return
+    for b in range(tree.n_bearings):
+        window[0, b] = np.inf
+        window[1, b] = -np.inf
+        for k in range(tree.n_joins):
+            window[0, b] = min(window[0, b], bearings[tree.joins[k], b])
+            window[1, b] = max(window[1, b], bearings[tree.joins[k], b])
+    count = tree.waiting
+    tree.waiting = 0
+    # The new heap never reaches past the entry of the old one that is being read.
+    for at in range(count):
+        n = tree.heap[at]
+        tree.place[n] = -1
+        reach(tree, n, tree.parent[n], tree.distance[n])
+
+
+@leaf
+def _least_ahead(tree: Tree, landmark: int) -> float:
+    """By the triangle inequality, no join is nearer than its bearings differ from a landmark's."""
+    bearings = tree.graph.bearings[landmark]
+    window = tree.window
+    least = 0.0
+    for b in range(tree.n_bearings):
+        least = max(least, max(window[0, b] - bearings[b], bearings[b] - window[1, b]))
+    return _BELOW_ONE * least
+
+
+@leaf
 def settle(tree: Tree, goal: int, limit: float) -> None:
-    """Search on until the distance to `goal` is final, or known to be at least `limit`."""
-    while tree.waiting > 0 and tree.distance[tree.heap[0]] < min(limit, tree.distance[goal]):
+    """Search on until the distance to the join `goal` is final, or known to be at least `limit`."""
+    while tree.waiting > 0 and tree.priority[tree.heap[0]] < min(limit, tree.distance[goal]):
         _settle_nearest(tree)
 
 
 @leaf
 def settle_within(tree: Tree, limit: float) -> None:
-    while tree.waiting > 0 and tree.distance[tree.heap[0]] < limit:
+    """Settle all landmarks on ways to the joins that are shorter than `limit`."""
+    while tree.waiting > 0 and tree.priority[tree.heap[0]] < limit:
         _settle_nearest(tree)
 
 
@@ -91,22 +141,23 @@ def _settle_nearest(tree: Tree) -> None:
 def pop_nearest(tree: Tree) -> int:
     """Take the heap's top. Its last landmark sinks from there to its new place."""
     heap = tree.heap
-    distance = tree.distance
+    priority = tree.priority
     nearest = heap[0]
     size = tree.waiting - 1
     moved = heap[size]
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
-        if child + 1 < size and distance[heap[child + 1]] < distance[heap[child]]:
+        if child + 1 < size and priority[heap[child + 1]] < priority[heap[child]]:
             child += 1
-        if distance[heap[child]] >= distance[moved]:
+        if priority[heap[child]] >= priority[moved]:
             break
         heap[at] = heap[child]
         tree.place[heap[child]] = at
         at = child
     heap[at] = moved
     tree.place[moved] = at
+    tree.place[nearest] = -1
     tree.waiting = size
     return nearest
 
@@ -120,10 +171,11 @@ def reach(tree: Tree, landmark: int, parent: int, length: float) -> None:
     at = tree.place[landmark]
     tree.distance[landmark] = length
     tree.parent[landmark] = parent
+    priority = tree.priority[landmark] = length + _least_ahead(tree, landmark)
     if at < 0:
         at = tree.waiting
         tree.waiting += 1
-    while at > 0 and tree.distance[heap[(at - 1) // 2]] > length:
+    while at > 0 and tree.priority[heap[(at - 1) // 2]] > priority:
         heap[at] = heap[(at - 1) // 2]
         tree.place[heap[at]] = at
         at = (at - 1) // 2

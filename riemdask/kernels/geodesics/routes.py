@@ -6,7 +6,7 @@ import numpy as np
 
 from riemdask.kernels.compiler import kernel, leaf
 from riemdask.kernels.geodesics.algebra import apply, copy, dot, fill
-from riemdask.kernels.geodesics.dijkstra import JOINS, Tree, reach, settle
+from riemdask.kernels.geodesics.dijkstra import JOINS, Tree, aim, reach, settle
 from riemdask.kernels.geodesics.field import Frame, expand, has_center
 from riemdask.kernels.geodesics.lines import line_length, put_move
 from riemdask.kernels.geodesics.nodes import speeds_of
@@ -47,6 +47,8 @@ def measure_routes(room: Room, tree: Tree, bounds: Bounds) -> None:
 def plant(tree: Tree, work: Work) -> None:
     """Begin the search anew, from the frame's base."""
     tree.waiting = 0
+    tree.n_points = 0
+    tree.n_bearings = 0
     for n in range(len(tree.distance)):
         tree.distance[n] = np.inf
         tree.place[n] = -1
@@ -61,6 +63,7 @@ def find_route(tree: Tree, work: Work, point: View, slack: float) -> tuple[float
     A route over `slack` times as long as the chord is not looked for: its length is infinite.
     """
     joins = _join(tree, work, point)
+    aim(tree)
     frame = work.frame
     speeds = tree.speeds[0]
     chord = line_length(work, frame.base, point, frame.logits, tree.logits, speeds, _FIRST_LANE)
