@@ -96,16 +96,20 @@ def with_centers(learner: Any, problem: Problem) -> Steps:
     yield "landmarks", partial(model.metric_.dist, X[:1], X[0])
     # Within one moon: a geodesic from one to the other is far harder, and seldom wanted.
     upper = X[X[:, 1] > 0.7]
-    yield "log", partial(model.metric_.log, upper[:20], upper[-1])
+    yield "log", partial(model.metric_.log, upper[:100], upper[-1])
 
 
 def learned(problem: Problem, n_classes: int = 3, n_centers: Any = "auto") -> Steps:
     learner = rd.TangentLearner(n_centers=n_centers, max_iter=STEPS)
-    return fit_and_use(rd.TangentClassifier(learner), *problem.blobs(n_classes))
+    X, y = problem.blobs(n_classes)
+    # Some labels are wrong, so that a teacher is used at every size.
+    is_wrong = np.sin(50 * X[:, 0]) > 0.7
+    return fit_and_use(rd.TangentClassifier(learner), X, np.where(is_wrong, 0, y))
 
 
 def mapped(problem: Problem, n_centers: Any = "auto") -> Steps:
-    return fit_and_use(rd.TangentMap(n_centers=n_centers, max_iter=STEPS), problem.blobs()[0])
+    # So few steps may leave the metric constant, and `transform` would then solve nothing.
+    yield "fit", partial(rd.TangentMap(n_centers=n_centers, max_iter=STEPS).fit, problem.blobs()[0])
 
 
 def k_means(problem: Problem, is_curved: bool = True) -> Steps:
@@ -115,6 +119,10 @@ def k_means(problem: Problem, is_curved: bool = True) -> Steps:
 
 def k_means_of_moons(problem: Problem) -> Steps:
     return fit_and_use(rd.GeodesicKMeans(2, rd.LocalDensity()), problem.moons())
+
+
+def wide_neighbors(problem: Problem) -> Steps:
+    return fit_and_use(rd.GeodesicNeighbors(), problem.blobs(features=30)[0])
 
 
 def neighbor_clusters(problem: Problem, is_told: bool = False) -> Steps:
@@ -192,38 +200,39 @@ CASES = [
     Case("LocalCovariance", partial(with_centers, rd.LocalCovariance), 10_000, ("centers", 15)),
     Case("LocalDensity", on_blobs(rd.LocalDensity), 2000, repeats=True),
     Case("LocalDensity", partial(with_centers, rd.LocalDensity), 10_000, ("centers", 15)),
-    Case("LocalLMNN", on_blobs(rd.LocalLMNN), 1000, repeats=True),
-    Case("LocalLMNN", on_blobs(rd.LocalLMNN), 3000, ("classes", 5)),
-    Case("TangentLearner", learned, 300, repeats=True),
-    Case("TangentLearner", lambda p: learned(p, n_classes=p.count), 1000, ("classes", 3)),
+    Case("LocalLMNN", on_blobs(rd.LocalLMNN), 2000, repeats=True),
+    Case("LocalLMNN", on_blobs(rd.LocalLMNN), 3000, ("classes", 20)),
+    Case("TangentLearner", learned, 300),
+    Case("TangentLearner", lambda p: learned(p, n_classes=p.count), 600, ("classes", 3)),
     Case("TangentLearner", lambda p: learned(p, n_centers=p.count), 500, ("centers", 8)),
-    Case("TangentMap", mapped, 300, repeats=True),
+    Case("TangentMap", mapped, 200, repeats=True),
     Case("TangentMap", lambda p: mapped(p, p.count), 500, ("centers", 8)),
-    Case("KarcherMean", under_a_metric(rd.KarcherMean), 500, repeats=True),
-    Case("GeometricMedian", under_a_metric(rd.GeometricMedian), 300, repeats=True),
-    Case("TangentSpace", under_a_metric(rd.TangentSpace), 500),
-    Case("PGA", under_a_metric(rd.PGA), 500),
-    Case("TangentRegressor", under_a_metric(rd.TangentRegressor), 500),
-    Case("TangentClassifier", under_a_metric(rd.TangentClassifier), 500),
+    Case("KarcherMean", under_a_metric(rd.KarcherMean), 2000, repeats=True),
+    Case("GeometricMedian", under_a_metric(rd.GeometricMedian), 1000, repeats=True),
+    Case("TangentSpace", under_a_metric(rd.TangentSpace), 2000),
+    Case("PGA", under_a_metric(rd.PGA), 2000),
+    Case("TangentRegressor", under_a_metric(rd.TangentRegressor), 2000),
+    Case("TangentClassifier", under_a_metric(rd.TangentClassifier), 2000),
     Case("TangentClassifier", under_a_metric(rd.TangentClassifier), 2000, ("classes", 10)),
-    Case("GeodesicRegression", trend, 200, repeats=True),
-    Case("GeodesicKMeans", k_means, 500, repeats=True),
+    Case("GeodesicRegression", trend, 2000, repeats=True),
+    Case("GeodesicKMeans", k_means, 1000, repeats=True),
     Case("GeodesicKMeans", k_means, 1000, ("clusters", 5)),
     Case("GeodesicKMeans, flat", partial(k_means, is_curved=False), 3000, ("clusters", 25)),
     Case("GeodesicKMeans, density", k_means_of_moons, 100, repeats=True),
     Case("GeodesicNeighbors", under_a_metric(rd.GeodesicNeighbors), 1000, repeats=True),
+    Case("GeodesicNeighbors, wide", wide_neighbors, 2000),
     Case("GeodesicNeighborsClassifier", voters, 1000),
     Case("GeodesicNeighborsClassifier", voters, 2000, ("classes", 20)),
-    Case("NeighborClusters", neighbor_clusters, 500, repeats=True),
-    Case("NeighborClusters", partial(neighbor_clusters, is_told=True), 2000, ("clusters", 10)),
-    Case("PrincipalManifold", lambda p: fit_and_use(rd.PrincipalManifold(), p.arc()[0]), 5000),
-    Case("compare_groups", compared, 500, repeats=True),
+    Case("NeighborClusters", neighbor_clusters, 300, repeats=True),
+    Case("NeighborClusters", partial(neighbor_clusters, is_told=True), 1000, ("clusters", 10)),
+    Case("PrincipalManifold", lambda p: fit_and_use(rd.PrincipalManifold(), p.arc()[0]), 30_000),
+    Case("compare_groups", compared, 2000),
     Case("compare_groups", compared, 2000, ("groups", 10)),
-    Case("bootstrap", bootstrapped, 500),
-    Case("correlate", on_an_arc(rd.correlate), 2000, repeats=True),
-    Case("riemann_pearson", on_an_arc(rd.riemann_pearson), 5000, repeats=True),
-    Case("l_correlation", on_an_arc(rd.l_correlation), 100_000),
-    Case("errors_in_variables", on_an_arc(deming), 100_000),
+    Case("bootstrap", bootstrapped, 2000),
+    Case("correlate", on_an_arc(rd.correlate), 20_000, repeats=True),
+    Case("riemann_pearson", on_an_arc(rd.riemann_pearson), 30_000),
+    Case("l_correlation", on_an_arc(rd.l_correlation), 400_000),
+    Case("errors_in_variables", on_an_arc(deming), 400_000),
 ]
 
 

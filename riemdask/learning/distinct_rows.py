@@ -34,7 +34,7 @@ def without_near_copies(
     points: np.ndarray, weights: np.ndarray | None, scale: np.ndarray
 ) -> Weighted:
     """The same for distinct rows, if most lie in tiny clumps once divided by `scale` (D,)."""
-    return _merged(points, weights, _clumps((points - points[0]) / scale))
+    return _merged(points, weights, clump_keys((points - points[0]) / scale))
 
 
 def without_repeats_in_classes(
@@ -44,7 +44,7 @@ def without_repeats_in_classes(
     count = len(bounds) - 1
     classes = np.repeat(np.arange(count), np.diff(bounds))
     rows, weights = without_copies(np.column_stack([classes, points]), weights)
-    clumps = _clumps((rows[:, 1:] - points[0]) / column_scale(points))
+    clumps = clump_keys((rows[:, 1:] - points[0]) / column_scale(points))
     if len(np.unique(clumps)) >= _FEWEST_CLUMPS_OF_A_CLASS * count:
         rows, weights = _merged(rows, weights, clumps * count + rows[:, 0])
     return rows[:, 1:].copy(), np.searchsorted(rows[:, 0], np.arange(count + 1)), weights
@@ -74,7 +74,7 @@ def count_observations(points: np.ndarray, weights: np.ndarray | None) -> int:
     return round(counts.sum()) if np.median(beside) > 1 else len(points)
 
 
-def _clumps(points: np.ndarray) -> np.ndarray:
+def clump_keys(points: np.ndarray) -> np.ndarray:
     """A key (n,) that each row shares with its near copies."""
     # Distances come from matrix products, which are accurate only near the origin.
     points = points - np.median(_probes(points), axis=0)

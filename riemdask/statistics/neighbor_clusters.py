@@ -14,14 +14,16 @@ from sklearn.utils import check_random_state
 from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.chunked.repeats import first_rows
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.learning.axes import column_scale, has_unlike_units
 from riemdask.learning.blending import one_thread
+from riemdask.learning.distinct_rows import clump_keys
 from riemdask.learning.filled import filled_by_chance, gap_flags
 from riemdask.learning.layout import MOST_ROWS
 from riemdask.statistics.grids import untied
 from riemdask.statistics.kmeans import MOST_CLUSTERS
-from riemdask.statistics.partitions import ROWS_PER_PIECE, Neighborhoods, kmeans_of
+from riemdask.statistics.partitions import MOST_PIECES, ROWS_PER_PIECE, Neighborhoods, kmeans_of
 from riemdask.statistics.starting import spread_rows
 
 _MOST_FEATURES = 50
@@ -225,6 +227,11 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The exemplars and their labels."""
         points, blurred = untied(rows, seed)
+        # Near copies would be all of each other's neighbours. But few clumps are the clusters.
+        firsts = first_rows(clump_keys(points))
+        if firsts.sum() > MOST_PIECES:
+            points = points[firsts]
+            blurred = blurred[firsts]
         self.n_samples_used_ = len(points)
         self.n_apart_ = 1
         self.method_ = "k-means"
@@ -242,7 +249,7 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         plain = kmeans.predict(points)
         if count == self.n_apart_:
             follows_neighbors = not graph.is_as_good(plain, labels)
-        elif count * ROWS_PER_PIECE <= len(np.unique(rows, axis=0)):
+        elif count * ROWS_PER_PIECE <= min(len(points), len(np.unique(rows, axis=0))):
             labels = graph.cut(pieces, count)
             follows_neighbors = labels.max() == count - 1 and graph.is_better(labels, plain)
         else:

@@ -19,7 +19,7 @@ _NEIGHBORS = 15
 # A link's weight is its rows' share of common neighbours, to this power: bridges have few.
 _SHARPNESS = 4
 ROWS_PER_PIECE = 8
-_MOST_PIECES = 60
+MOST_PIECES = 60
 # Rows of so few features are their own layout.
 _FEW_FEATURES = 3
 _VOTES = 3
@@ -60,10 +60,10 @@ class Neighborhoods:
 
     def pieces(self) -> np.ndarray:
         """Labels (n,) of many small sets, few of which straddle two clusters."""
-        count = int(np.clip(len(self.rows) // ROWS_PER_PIECE, 2, _MOST_PIECES))
+        count = int(np.clip(len(self.rows) // ROWS_PER_PIECE, 2, MOST_PIECES))
         cells = KMeans(count, n_init=1, random_state=self.seed).fit_predict(self.places)
         n_islands, islands = connected_components(self.links)
-        if n_islands <= _MOST_PIECES:
+        if n_islands <= MOST_PIECES:
             cells += count * islands
         return self.smoothed(cells)
 

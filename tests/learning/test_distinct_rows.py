@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_wine, make_blobs, make_moons
+from sklearn.metrics import adjusted_rand_score
 
 import riemdask as rd
 from riemdask.learning.distinct_rows import spelt_out, without_copies, without_near_copies
@@ -68,3 +69,10 @@ def test_lmnn_takes_no_copy_for_a_neighbour(noise):
     repeated *= 1 + noise * np.random.default_rng(0).normal(size=repeated.shape)
     found = rd.LocalLMNN().fit(repeated, y.repeat(4)).metric_
     assert_allclose(found.tensors, rd.LocalLMNN().fit(X, y).metric_.tensors, rtol=0.1)
+
+
+def test_near_copies_make_no_clusters_of_their_own():
+    X = MOONS.repeat(10, axis=0) + 1e-6 * np.random.default_rng(0).normal(size=(3000, 2))
+    found = rd.NeighborClusters().fit(X).labels_
+    alone = rd.NeighborClusters().fit(MOONS).labels_
+    assert adjusted_rand_score(found, alone.repeat(10)) == 1

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 import riemdask as rd
+from riemdask.statistics.seeding import best_set
 
 X = np.random.default_rng(0).normal(size=(200, 2))
 BENT = rd.BlendedMetric([[-1, 0], [1, 0.5]], [[1, 4], [5, 1]], rho=0.3)
@@ -92,3 +93,15 @@ def test_far_rows_move_the_median_far_less_than_the_mean():
 def test_a_median_that_misses_its_tolerance_is_an_error():
     with pytest.raises(rd.SolverError, match="Raise max_iter"):
         rd.GeometricMedian(max_iter=2).fit(X)
+
+
+@pytest.mark.parametrize("count", [1, 2, 12])
+def test_no_one_swap_improves_the_first_centers(count):
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    rows[0] = 1e9
+    costs = np.sum((rows[:40, None] - rows) ** 2, axis=2)
+    chosen = best_set(costs, count)
+    inertia = costs[chosen].min(axis=0).sum()
+    for slot in range(count):
+        others = costs[np.delete(chosen, slot)].min(axis=0, initial=np.inf)
+        assert np.minimum(costs, others).sum(axis=1).min() >= inertia * (1 - 1e-12)
