@@ -37,6 +37,8 @@ from riemdask.learning.weighted import Counted
 
 _MOST_AUTO_CENTERS = 150
 _ROWS_PER_DIMENSION = 6
+# The medoid is found among the first centers, which k-means++ has spread over the data.
+_MOST_JOINED = 1000
 # rho times the median row's squared distance from its center.
 _SHARPNESS = 2.5
 # The edge of the data lies where this share of the rows is nearer to a center.
@@ -251,7 +253,7 @@ def clustering_of(learner: LocalDensity, n_samples: int, n_features: int) -> Loc
 
 def _medoid(metric: BlendedMetric) -> np.ndarray:
     """The center that is nearest to all, along straight lines between neighbouring centers."""
-    centers = metric.centers
+    centers = metric.centers[:_MOST_JOINED]
     count = len(centers)
     white = whitened(centers - centers[0], metric._whitening(centers[0]))
     edges = distinct_edges(np.vstack(edges_among(white)), count)
