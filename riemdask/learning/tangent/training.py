@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -13,10 +14,11 @@ from riemdask.geometry.solver import SolveOptions, solve_rows
 from riemdask.learning.labels import one_hot
 from riemdask.learning.side_by_side import on_threads
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, along_axes, flat_blend
-from riemdask.learning.tangent.descent import Batches, Descent
+from riemdask.learning.tangent.descent import Batches, Descent, Pace
 from riemdask.learning.tangent.draws import BATCH, Draws
 from riemdask.learning.tangent.heads import ClassHead, Head, NumberHead
 from riemdask.learning.teaching.directions import (
+    MOST_DIRECTIONS,
     count_directions,
     directions_of,
     directions_of_labels,
@@ -36,6 +38,9 @@ _LEAST_CLASS_LOSS = 0.1
 _LEAST_NUMBER_LOSS = 1e-3
 # A gap to the teacher of this share of a blind guess's loss is a failed fit.
 _FAR_GAP = 0.2
+# Borders between classes would sharpen without end. Numbers stay smooth, and need more care.
+_FOR_CLASSES = Pace(rate=0.03, smoothing=1.0, small_gain=0.03)
+_FOR_NUMBERS = Pace(rate=0.03, smoothing=0.2, small_gain=0.015)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,16 +84,14 @@ class Training:
         shape = len(rows.labelled), x.shape[1]
         head = self._head(self.prior)
         axes = None
-        if self._is_wide(x, self._count_outputs(y)):
+        if self._is_wide(x, MOST_DIRECTIONS):
             some = self.random.permutation(len(x))[:_ROWS_TO_START]
             outputs = y[some] if self.prior is None else one_hot(y[some], len(self.prior))
             axes = directions_of_labels(x[some], outputs)
         start = self._start(head, axes, x, y, len(rows.labelled))
         jitter = np.where(rows.varying, _jitter(*shape, self.prior is not None), 0.0)
         batches = rows.batches(rows.training), rows.batches(rows.labelled)
-        with Descent(
-            start, head, jitter, rows.held_out_units, self.random, self.on_check
-        ) as descent:
+        with self._descent(start, head, rows.held_out_units, jitter=jitter) as descent:
             unseen, parameters = descent.run(*batches, rows.held_out, self.most_steps)
         held_x, held_y = rows.held_out
         sharpness = self._sharpness(unseen, partial(_exact_momenta, unseen, held_x), held_y)
@@ -116,7 +119,7 @@ class Training:
         x = self._made_up_rows(examples)
         answers = teacher.answer_all(x)
         axes = None
-        if self._is_wide(x, answers.shape[1]):
+        if self._is_wide(x, count_directions(answers.shape[1])):
             axes = directions_of(teacher, x, answers, self.prior is not None)
         head, y = self._lessons(answers)
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
@@ -125,23 +128,17 @@ class Training:
         loss = max(teacher.loss, least * examples.loss_of(examples.mean))
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         judges = x[:_JUDGES], y[:_JUDGES]
-        units = np.arange(_JUDGES)
-        with Descent(
-            start, head, np.zeros(1), units, self.random, self.on_check, teacher
-        ) as descent:
+        with self._descent(start, head, np.arange(_JUDGES), teacher=teacher) as descent:
             stages = descent.follow(batches, judges, self.most_steps, loss)
         gap, parameters, momenta = best_when_exact(stages, head, *judges)
         sharpness = self._sharpness(parameters, lambda: momenta, answers[:_JUDGES])
         return gap, Trained(parameters, descent.history, descent.n_steps, sharpness)
 
-    def _is_wide(self, x: np.ndarray, n_outputs: int) -> bool:
+    def _is_wide(self, x: np.ndarray, n_directions: int) -> bool:
         """Whether the metric is to bend in only some directions."""
         # Diagonal tensors would not survive a rotation, and they and a constant metric cost little.
         is_costly = self.form != "diagonal" and self.n_centers != 1
-        return is_costly and count_directions(x.shape[1], n_outputs) < x.shape[1] and bool(x.any())
-
-    def _count_outputs(self, y: np.ndarray) -> int:
-        return y.shape[1] if self.prior is None else len(self.prior)
+        return is_costly and n_directions < x.shape[1] and bool(x.any())
 
     def _start(
         self, head: Head, axes: np.ndarray | None, x: np.ndarray, y: np.ndarray, n_rows: int
@@ -155,6 +152,10 @@ class Training:
             first_centers(ends, count, self.random), self.form, self.rank, self.random
         )
         return across | blend | head.start(RoughMetric(blend).mean_momenta(ends), y, self.random)
+
+    def _descent(self, start: Parameters, head: Head, units: np.ndarray, **more: Any) -> Descent:
+        pace = _FOR_NUMBERS if self.prior is None else _FOR_CLASSES
+        return Descent(start, head, pace, units, self.random, self.on_check, **more)
 
     def _sharpness(
         self, parameters: Parameters, momenta: Callable[[], np.ndarray], y: np.ndarray
