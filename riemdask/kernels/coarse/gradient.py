@@ -20,7 +20,7 @@ from riemdask.kernels.matmul import product
 from riemdask.kernels.structs import Struct
 from riemdask.kernels.views import View, shaped
 
-# The rows of `RoughBatch.curves`: v, δv, c and δc. In `RoughBatch.factors`, what each is multiplied by.
+# The rows of a batch's `curves`: v, δv, c and δc. In its `factors`, what each is multiplied by.
 VELOCITY, CHANGE, POSITION, MOVED = range(4)
 
 

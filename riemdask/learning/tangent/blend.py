@@ -6,7 +6,7 @@ matrices are held as one row. The weights are global, with Γ = gateᵀ gate. Th
 origin. With `axes` (D, k), all this holds for x @ axes, and the metric is flat across them.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -144,11 +144,11 @@ class RoughMetric:
             own = own @ axes.T
         is_diagonal = matrices.shape[1] < matrices.shape[2]
         matrices = matrices[:, 0] if is_diagonal else (matrices + matrices.mT) / 2
-        *tensors, gamma = in_data_units(matrices, scale)
-        weights = {"centers": origin + scale * centers, "weighting": "global", "gamma": gamma}
+        matrices = in_data_units(matrices, scale)
+        blended = partial(BlendedMetric, origin + scale * centers, weighting="global")
         if is_low_rank:
-            return BlendedMetric(**weights, shared=tensors[0], factors=(own / scale).mT)
-        return BlendedMetric(**weights, tensors=np.array(tensors))
+            return blended(gamma=matrices[-1], shared=matrices[0], factors=(own / scale).mT)
+        return blended(matrices[:-1], gamma=matrices[-1])
 
     def _times(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a * b if self._is_diagonal else a @ b

@@ -79,7 +79,9 @@ class Crew:
             factors=rows(count, 4, WIDTH),
         )
         self._sums = Sums(
-            *map(np.zeros_like, (blend.tensors, blend.tilt, blend.bias)),
+            np.zeros_like(blend.tensors),
+            np.zeros_like(blend.tilt),
+            np.zeros_like(blend.bias),
             gradient["projection"],
             gradient.get("intercept", np.zeros_like(readout.intercept)),
             gradient.get("prototypes", np.zeros_like(readout.prototypes)),

@@ -145,8 +145,9 @@ class Descent:
         self._values = values = self._flat(parameters)
         gradient = np.zeros_like(values)
         self._average = values.copy()
+        mean, square = map(self._flat, moments)
         self._adam = Adam(
-            values, gradient, *map(self._flat, (rates, decays, *moments)), self._average
+            values, gradient, self._flat(rates), self._flat(decays), mean, square, self._average
         )
         self._crew = Crew(self._named(values), self._named(gradient), self.head, count_threads())
 
