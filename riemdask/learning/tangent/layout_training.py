@@ -10,7 +10,9 @@ from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
+from riemdask.chunked.repeats import first_rows
 from riemdask.kernels.coarse.readout import Readout
+from riemdask.learning.distinct_rows import clump_keys
 from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
 from riemdask.learning.side_by_side import begin
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
@@ -88,6 +90,8 @@ class LayoutTraining:
     def follow(self, rows: np.ndarray) -> Trained | None:
         """None if the rows are too few, or fit on the map as they are."""
         distinct = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+        # Near copies would be all of each other's neighbours, and make islands of their own.
+        distinct = distinct[first_rows(clump_keys(distinct))]
         spanned = np.linalg.matrix_rank(distinct - distinct[0], rtol=_ROUNDING)
         if spanned <= self.n_components or len(distinct) < FEWEST_ROWS:
             return None
