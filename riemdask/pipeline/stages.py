@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -98,8 +99,7 @@ class Stages:
         `build` writes to the stage's folder, and may return facts. A stage that is found is built
         again unless its facts are such as `suits` this run.
         """
-        parents = [parent if isinstance(parent, str) else parent.fingerprint for parent in after]
-        fingerprint = digest(code_version(), name, parents, settings)
+        fingerprint = fingerprint_of(name, after, settings)
         finished = self.store.find(name, fingerprint)
         if finished is None or not suits(finished.facts):
             folder = self.store.begin(name, fingerprint, self.attempt.number)
@@ -186,10 +186,16 @@ class Stages:
             logger.debug("%s: %s", category.__name__, message)
 
 
+def fingerprint_of(name: str, after: Sequence[Stage | str], settings: Any) -> str:
+    parents = [parent if isinstance(parent, str) else parent.fingerprint for parent in after]
+    return digest(code_version(), name, parents, settings)
+
+
 def parameters_of(estimators: Iterable[Any]) -> list[tuple[str, Record]]:
     return [(type(estimator).__name__, estimator.get_params()) for estimator in estimators]
 
 
+@cache
 def versions() -> dict[str, str]:
     found = {"riemdask": __version__, "python": platform.python_version()}
     for package in _PACKAGES:

@@ -1,20 +1,26 @@
-"""The few directions in which a teacher's answers change. The metric bends only in those."""
+"""The few directions in which a teacher's answers change. The metric starts to bend in those."""
 
 import numpy as np
 from scipy.linalg import eigh
 
 from riemdask.learning.axes import orient
 from riemdask.learning.teaching.examples import Teacher
+from riemdask.learning.teaching.kernel_ridge import stretch_of
 
-# A step of training costs about the square of this number. Many outputs get up to twice as many.
-_DIRECTIONS = 16
+# A step of training costs about the square of their number. Many outputs get more.
+_FEWEST_DIRECTIONS = 12
+_SPARE_DIRECTIONS = 6
+MOST_DIRECTIONS = 32
+# Labels alone get more, since a quick model's guess at them is rough.
+_FEWEST_FOR_LABELS = 20
 _PROBES = 400
 _LEAST_PROBABILITY = 0.01
 _RIDGE = 1e-6
 
 
-def count_directions(n_features: int, n_outputs: int) -> int:
-    return min(n_features, int(np.clip(n_outputs + 4, _DIRECTIONS, 2 * _DIRECTIONS)))
+def count_directions(n_outputs: int, taught: bool) -> int:
+    fewest = _FEWEST_DIRECTIONS if taught else _FEWEST_FOR_LABELS
+    return int(np.clip(n_outputs + _SPARE_DIRECTIONS, fewest, MOST_DIRECTIONS))
 
 
 def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool) -> np.ndarray:
@@ -23,7 +29,7 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
     First come the slopes of a linear fit, so that no column's plain effect is lost. Then come the
     directions in which the answers change most.
     """
-    count = count_directions(x.shape[1], y.shape[1])
+    count = count_directions(y.shape[1], taught=True)
     n_slopes = min(3 * count // 4, y.shape[1] - 1 if classes else y.shape[1])
     basis = np.linalg.svd(_slopes(x, y, classes))[0]
     linear = basis[:, :n_slopes]
@@ -31,7 +37,17 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
     scatter = _change_scatter(teacher, x, y)
     strongest = eigh(rest.T @ scatter @ rest)[1][:, n_slopes - count :]
     span = np.hstack([linear, rest @ strongest])
-    axes = orient((span @ eigh(span.T @ scatter @ span)[1]).T).T
+    return _of_unit_deviation(span @ eigh(span.T @ scatter @ span)[1], x)
+
+
+def directions_of_labels(x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The same without a teacher: those in which a kernel model of the `outputs` changes most."""
+    stretch = stretch_of(x, outputs, np.ones(len(x)), rotate=True)
+    return _of_unit_deviation(stretch[:, -count_directions(outputs.shape[1], taught=False) :], x)
+
+
+def _of_unit_deviation(directions: np.ndarray, x: np.ndarray) -> np.ndarray:
+    axes = orient(directions.T).T
     spreads = (x @ axes).std(axis=0)
     # Along some, the rows may not vary at all.
     varying = spreads > _RIDGE * spreads.max()
@@ -52,10 +68,12 @@ def _change_scatter(teacher: Teacher, x: np.ndarray, y: np.ndarray) -> np.ndarra
 
     Unlike a gradient, these see the steps of trees, and weigh a column by how much it varies.
     """
-    changes = []
-    for column in range(x.shape[1]):
-        moved = x[:_PROBES].copy()
-        moved[:, column] = np.roll(x[:, column], column + 1)[-_PROBES:]
-        rises = np.sign(moved[:, column] - x[:_PROBES, column])
-        changes.append(np.ravel((teacher.answer(moved) - y[:_PROBES]) * rises[:, None]))
-    return np.inner(changes, changes)
+    width = x.shape[1]
+    probes = x[:_PROBES]
+    moved = np.tile(probes, (width, 1, 1))
+    for column in range(width):
+        moved[column, :, column] = np.roll(x[:, column], column + 1)[-_PROBES:]
+    rises = np.sign(moved.diagonal(axis1=0, axis2=2) - probes).T
+    answers = teacher.answer_all(moved.reshape(-1, width)).reshape(width, len(probes), -1)
+    changes = ((answers - y[:_PROBES]) * rises[:, :, None]).reshape(width, -1)
+    return changes @ changes.T
