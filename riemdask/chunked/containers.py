@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 from dask.task_spec import Task
 
-from riemdask.chunked.blocks import default_chunk_rows
+from riemdask.chunked.blocks import default_chunk_rows, map_blocks
 from riemdask.errors import InputError
 
 
@@ -49,17 +49,23 @@ def matrix_of(cells: Any, name: str) -> Any:
     return X.to_memory() if hasattr(X, "to_memory") else X
 
 
-def dense_chunks(matrix: Any) -> da.Array:
-    """A SciPy sparse matrix, of which each task holds its own rows and makes them dense."""
+def sparse_chunks(matrix: Any) -> da.Array:
+    """A SciPy sparse matrix, of which each task holds its own rows."""
     rows = scipy.sparse.csr_array(matrix)
-    key = f"densify-{uuid.uuid4().hex}"
+    key = f"sparse-{uuid.uuid4().hex}"
     step = default_chunk_rows(*rows.shape)
     tasks = {
-        (key, at, 0): Task((key, at, 0), scipy.sparse.csr_array.toarray, rows[start : start + step])
+        (key, at, 0): Task((key, at, 0), scipy.sparse.csr_array, rows[start : start + step])
         for at, start in enumerate(range(0, rows.shape[0], step))
     }
     chunks = da.core.normalize_chunks((step, -1), rows.shape)
     return da.Array(tasks, key, chunks, meta=np.empty((0, 0), rows.dtype))
+
+
+def dense_chunks(chunks: da.Array) -> da.Array:
+    """Those of `sparse_chunks`, each made dense by the task that needs it."""
+    dense = scipy.sparse.csr_array.toarray
+    return map_blocks(dense, [chunks], name="densify", width=chunks.shape[1], dtype=chunks.dtype)
 
 
 def by_frequency(words: Any) -> tuple[np.ndarray, list[str], int]:

@@ -1,6 +1,5 @@
 """The one path from an array or a data frame of any kind to chunks, and back to the same kind."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -27,10 +26,17 @@ from riemdask.chunked.containers import (
     from_pandas,
     is_anndata,
     matrix_of,
+    sparse_chunks,
     unmasked,
 )
 from riemdask.chunked.layout import Layout
-from riemdask.chunked.validation import as_floats, checked_rows, occupied_columns, require_real
+from riemdask.chunked.validation import (
+    as_floats,
+    checked_rows,
+    occupied_columns,
+    require_real,
+    require_table,
+)
 from riemdask.errors import InputError, SolverError
 
 # More labels than this would weigh a lazy graph down, for the sake of a message.
@@ -51,6 +57,8 @@ class Samples:
         The rows' labels.
     library : narwhals.Implementation or None
         That of a data frame which isn't pandas'.
+    given : (str, dask.array.Array, callable) or None
+        The name of `data`, the chunks that it is made from, and the check that makes it.
     """
 
     data: da.Array
@@ -61,6 +69,7 @@ class Samples:
     index: pd.Index | None = None
     row_coords: dict[Any, xr.Variable] = field(default_factory=dict)
     library: Any = None
+    given: tuple[str, da.Array, Callable[..., np.ndarray]] | None = None
 
     @property
     def n_samples(self) -> int:
@@ -77,6 +86,13 @@ class Samples:
             return None
         block = self.data.dask.get((self.data.name, 0, 0))
         return block if isinstance(block, np.ndarray) else None
+
+    @property
+    def unchecked(self) -> tuple[da.Array, Callable[..., np.ndarray]]:
+        """The chunks as they came, perhaps sparse, and `check(chunk, first_row=)` for `data`'s."""
+        if self.given is not None and self.given[0] == self.data.name:
+            return self.given[1:]
+        return self.data, lambda block, first_row: block
 
     def with_data(self, data: da.Array, layout: Layout | None = None) -> "Samples":
         """The same rows, holding other columns."""
@@ -261,12 +277,13 @@ def as_samples(
     sparse = scipy.sparse.issparse(values)
     if not (lazy or sparse):
         values = as_floats(values, name)
-    _require_table(values.shape, name)
+    require_table(values.shape, name)
     require_real(values.dtype, name)
     layout = layout or Layout.unlabelled(values.shape[1:])
     rows: Any
     if sparse:
-        rows = dense_chunks(values)
+        chunks = sparse_chunks(values)
+        rows = dense_chunks(chunks)
     else:
         rows = _stacked(values) if lazy else values.reshape(len(values), layout.size)
     if like:
@@ -276,13 +293,16 @@ def as_samples(
     elif find_empty_cells and layout.dims not in (("feature",), ("component",)):
         layout = layout.keeping(occupied_columns(rows))
     check = partial(checked_rows, name=name, layout=layout, allow_nan=allow_nan)
+    given = None
     if lazy or sparse:
         check = partial(check, layout=layout.for_tasks())
         data = map_blocks(check, [rows], name="check", width=layout.size, offset=True)
+        if layout.present is None:
+            given = data.name, chunks if sparse else rows, check
     else:
         rows = check(rows, first_row=0)
         data = da.from_array(rows, chunks=(default_chunk_rows(*rows.shape), -1), name=False)
-    return Samples(data, layout, lazy=lazy, **labelled)
+    return Samples(data, layout, lazy=lazy, given=given, **labelled)
 
 
 def _unlabel(
@@ -314,22 +334,6 @@ def _unlabel(
     index = X.indexes.get(dim)
     labelled = {"kind": "xarray", "sample_dim": dim, "index": index, "row_coords": row_coords}
     return X.transpose(dim, ...).data, Layout.of(X, dim), labelled
-
-
-def _require_table(shape: tuple[int, ...], name: str) -> None:
-    if any(math.isnan(size) for size in shape):
-        raise InputError(f"{name} has chunks of unknown size: call .compute_chunk_sizes() first.")
-    if len(shape) < 2:
-        raise InputError(
-            f"{name} must be (samples, features), but has shape {shape}. Reshape your data: "
-            "reshape(-1, 1) for one feature, or reshape(1, -1) for one sample."
-        )
-    if shape[0] == 0:
-        raise InputError(f"{name} has no rows: 0 sample(s) (shape={shape}).")
-    if 0 in shape:
-        raise InputError(
-            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
-        )
 
 
 def _stacked(array: Any) -> da.Array:

@@ -1,5 +1,6 @@
 """Checks that turn raw values into finite float64 rows, or name what is wrong with them."""
 
+import math
 from typing import Any
 
 import dask
@@ -22,6 +23,22 @@ def require_real(dtype: np.dtype, name: str) -> None:
         raise InputError(f"Complex data not supported: {name} must hold real numbers.")
     if dtype.kind not in "biufOUST":
         raise NotNumericError(f"{name} must hold numbers, not {dtype}.")
+
+
+def require_table(shape: tuple[int, ...], name: str) -> None:
+    if any(math.isnan(size) for size in shape):
+        raise InputError(f"{name} has chunks of unknown size: call .compute_chunk_sizes() first.")
+    if len(shape) < 2:
+        raise InputError(
+            f"{name} must be (samples, features), but has shape {shape}. Reshape your data: "
+            "reshape(-1, 1) for one feature, or reshape(1, -1) for one sample."
+        )
+    if shape[0] == 0:
+        raise InputError(f"{name} has no rows: 0 sample(s) (shape={shape}).")
+    if 0 in shape:
+        raise InputError(
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
 
 
 def as_floats(values: Any, name: str) -> np.ndarray:

@@ -42,9 +42,9 @@ _CHECKS_BOUNDS = bool(_config.BOUNDSCHECK)
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 # The geodesic solver's sums keep their written order. Reordered, they round one way when freshly
 # compiled and another from the cache, and a hard solve can pass in one process but not the next.
-_FAST_MATH_BY_FAMILY = {"geodesics": {"contract"}}
+_FAST_MATH_BY_FAMILY = {"geodesics": {"contract"}, "sparse": {"contract"}}
 # The families whose kernels are built of leaves. A family is a folder.
-_IN_LANES = ("geodesics", "coarse")
+_IN_LANES = ("geodesics", "coarse", "sparse")
 _LEAF = {
     "no_cfunc_wrapper": True,
     "no_cpython_wrapper": True,

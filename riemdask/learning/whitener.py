@@ -14,6 +14,7 @@ from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.blocks import shared
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.chunked.moments import ColumnMoments, Moments
+from riemdask.chunked.tiled import Tiled, map_sparse_or_dense
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.geometry.tensors import times
 from riemdask.learning.axes import (
@@ -24,7 +25,8 @@ from riemdask.learning.axes import (
     require_n_components,
 )
 from riemdask.learning.feature_weights import weights_of
-from riemdask.learning.lanczos import leading_axes, require_loadings
+from riemdask.learning.lanczos import Covariance, leading_axes, require_loadings
+from riemdask.learning.products import Projection, covariance_of, project, sparse_summary
 from riemdask.learning.rounding import Precision
 
 # Above this width, a covariance matrix for each chunk costs more than several passes do.
@@ -49,7 +51,8 @@ class Whitener(TransformerMixin, ChunkedEstimator):
     n − 1. The largest entry of each axis is made positive.
 
     No covariance matrix is formed above 8,192 features, or above 2,048 if the components are under
-    an eighth of them. Block Lanczos iteration then finds the axes.
+    an eighth of them. Block Lanczos iteration then finds the axes. Rows that are mostly
+    zeros stay sparse in its products, and in those of `transform`.
 
     Parameters
     ----------
@@ -140,8 +143,8 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         narrow = self.rotate and not self._is_wide(*samples.data.shape)
         if self.rotate and not narrow and not self._share:
             require_loadings(self._most_components(*samples.data.shape), samples.n_features)
-        summarise = partial(_summarise, Moments if narrow else ColumnMoments)
-        moments, precision = samples.reduce(summarise, name="covariance" if narrow else "variance")
+        tiled = Tiled.of(samples) if self.rotate and not narrow else None
+        moments, precision = _summary(samples, tiled, narrow)
         covariance = moments.scatter / max(samples.n_samples - 1, 1)
         variance = np.diag(covariance) if narrow else covariance
         factor = self._set_scale(moments.mean, variance, precision, weights)
@@ -155,7 +158,8 @@ class Whitener(TransformerMixin, ChunkedEstimator):
             total = variances.sum()
         else:
             total = variance @ factor**2
-            variances, axes = self._wide_axes(samples, factor, total)
+            products = covariance_of(samples, tiled, moments, factor)
+            variances, axes = self._wide_axes(products, samples.n_samples, total)
         noise = precision.noise(axes * factor, self.mean_, np.sqrt(variance), samples.n_samples)
         above_noise = variances > noise
         self._set_axes(variances[above_noise], axes[above_noise], total)
@@ -179,9 +183,13 @@ class Whitener(TransformerMixin, ChunkedEstimator):
             matrix = 1 / self.scale_
         else:
             matrix = (self.components_ / self.scale_).T / self._score_scale()
-        scores = samples.map(
-            _project, shared(self.mean_, matrix), name="whiten", width=self.n_components_
-        )
+        width = self.n_components_
+        if matrix.ndim == 2 and self.n_features_in_ > _WIDE:
+            deviation = np.sqrt(self.explained_variance_) / self._score_scale()
+            terms = shared(Projection.of(self.mean_, matrix, deviation))
+            scores = map_sparse_or_dense(samples, project, terms, name="whiten", width=width)
+        else:
+            scores = samples.map(_project, shared(self.mean_, matrix), name="whiten", width=width)
         return samples.wrap(scores, self._score_layout())
 
     def inverse_transform(self, X: Any) -> Any:
@@ -251,13 +259,13 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         return int(min(asked or width, max(n_rows - 1, 1)))
 
     def _wide_axes(
-        self, samples: Samples, factor: np.ndarray, total: float
+        self, covariance: Covariance, n_rows: int, total: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Variances and axes by Lanczos iteration. For a share, their number doubles until met."""
-        most = self._most_components(*samples.data.shape)
+        most = self._most_components(n_rows, covariance.width)
         count = min(most, _FIRST_GUESS) if self._share else most
         while True:
-            variances, axes = leading_axes(samples, self.mean_, factor, count, self.tol)
+            variances, axes = leading_axes(covariance, count, self.tol)
             if count == most or variances.sum() >= self._share * total:
                 return variances, axes
             count = min(most, 2 * count)
@@ -301,6 +309,13 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         if self.components_ is None:
             return self.layout_
         return Layout.along("component", [f"pc{k}" for k in range(self.n_components_)])
+
+
+def _summary(samples: Samples, tiled: Tiled | None, narrow: bool) -> tuple[Any, Precision]:
+    if tiled is not None:
+        return sparse_summary(tiled, samples.n_features)
+    summarise = partial(_summarise, Moments if narrow else ColumnMoments)
+    return samples.reduce(summarise, name="covariance" if narrow else "variance")
 
 
 def _summarise(moments: Any, rows: np.ndarray) -> tuple[Any, Precision]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from riemdask.chunked.containers import dense_chunks
+from riemdask.chunked.containers import dense_chunks, sparse_chunks
 from riemdask.chunked.validation import as_floats
 from riemdask.errors import InputError
 from riemdask.storage.lazy import lazy_array
@@ -44,7 +44,7 @@ def open_anndata(source: Location, opener: Any, options: InputOptions) -> xr.Dat
             X = da.from_array(as_floats(frame, key), row_chunks(frame.shape), name=False)
             features = frame.columns
         elif kind == "csc_matrix":  # any of its rows takes reading all of it
-            X = dense_chunks(io.read_elem(root[key]))
+            X = dense_chunks(sparse_chunks(io.read_elem(root[key])))
         else:
             stored = io.sparse_dataset(root[key]) if sparse else root[key]
             read = partial(_rows, source, opener, key, sparse)

@@ -1,0 +1,1 @@
+"""Kernels on rows that are mostly zeros."""

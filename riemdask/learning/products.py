@@ -1,0 +1,155 @@
+"""Products of centered rows with vectors, in which rows that are mostly zeros stay sparse.
+
+Centering would fill in the zeros, so the mean's product is subtracted afterwards. For a column far
+from zero that would cancel digits, so those columns are centered first.
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from riemdask.chunked import Samples, add_parts
+from riemdask.chunked.blocks import shared
+from riemdask.chunked.moments import ColumnMoments
+from riemdask.chunked.nonzeros import Tile
+from riemdask.chunked.tiled import Tiled
+from riemdask.kernels.sparse.scatter import VECTORS, TileProduct, add_scatter_times
+from riemdask.learning.lanczos import Covariance
+from riemdask.learning.rounding import Precision
+
+_CACHE_LINE = 8  # doubles
+
+
+def covariance_of(
+    samples: Samples, tiled: Tiled | None, moments: ColumnMoments, factor: np.ndarray
+) -> Covariance:
+    """That of the rows (x − mean) · factor."""
+    mean = moments.mean
+    # A single zero adds mean² to a column's scatter, so these columns have every value stored.
+    centers = np.where(np.abs(mean) > np.sqrt(2 * moments.scatter), mean, 0.0)
+    rest = mean - centers
+    freedom = max(samples.n_samples - 1, 1)
+
+    def scatter_times(block: np.ndarray) -> np.ndarray:
+        if tiled is None:
+            return samples.reduce(_dense_times, shared(mean, block), name="covariance-times")
+        terms = shared(centers, block, -block @ rest)
+        product, score_sums = tiled.reduce(_sparse_times, terms, name="covariance-times")
+        return product - np.outer(score_sums, rest)
+
+    def times(block: np.ndarray) -> np.ndarray:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return scatter_times(block * factor) * (factor / freedom)
+
+    return Covariance(times, samples.n_features, freedom, None if tiled is None else VECTORS)
+
+
+def sparse_summary(tiled: Tiled, width: int) -> tuple[ColumnMoments, Precision]:
+    return tiled.reduce(partial(_summarise_tiles, width), name="variance")
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """(x − mean) @ matrix, for dense or sparse rows.
+
+    Attributes
+    ----------
+    far : ndarray of bool, shape (D,)
+        The columns whose mean alone would add more to a score than its deviation.
+    offset : ndarray, shape (k,)
+        What the others' means add.
+    """
+
+    mean: np.ndarray
+    matrix: np.ndarray
+    far: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def of(cls, mean: np.ndarray, matrix: np.ndarray, deviation: np.ndarray) -> "Projection":
+        """`deviation` (k,) is that of the scores."""
+        far = (np.abs(mean[:, None] * matrix) > deviation).any(axis=1)
+        return cls(mean, np.ascontiguousarray(matrix), far, np.where(far, 0.0, mean) @ matrix)
+
+
+def project(rows: Any, terms: tuple[Projection]) -> np.ndarray:
+    (by,) = terms
+    if isinstance(rows, np.ndarray):
+        return (rows - by.mean) @ by.matrix
+    rows = rows.astype(float)
+    if not by.far.any():
+        return rows @ by.matrix - by.offset
+    far = np.flatnonzero(by.far)
+    scores = (rows[:, far].toarray() - by.mean[far]) @ by.matrix[far]
+    rows.data[by.far[rows.indices]] = 0
+    return scores + (rows @ by.matrix - by.offset)
+
+
+def _dense_times(rows: np.ndarray, terms: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    mean, block = terms
+    centered = rows - mean
+    return (block @ centered.T) @ centered
+
+
+def _sparse_times(tiles: list[Tile], terms: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    """Sᵀ Y as rows, and the sum of Y's rows, where S is the stored values less their `centers`."""
+    centers, block, offsets = terms
+    products = np.empty(block.shape)
+    score_sums = np.zeros(len(block))
+    for first in range(0, len(block), VECTORS):
+        some = slice(first, first + VECTORS)
+        count = len(block[some])
+        vectors = _lanes(len(centers))
+        vectors[:, :count] = block[some].T
+        product = _lanes(len(centers))
+        for tile in tiles:
+            scores = _lanes(tile.height)
+            scores[:, :count] = offsets[some]
+            paired = (array.reshape(len(array), 2, -1) for array in (vectors, scores, product))
+            stored = tile.columns, tile.starts, tile.rows, tile.values
+            add_scatter_times(TileProduct(*stored, centers, *paired))
+            score_sums[some] += scores[:, :count].sum(axis=0)
+        products[some] = product[:, :count].T
+    return products, score_sums
+
+
+def _lanes(height: int) -> np.ndarray:
+    """Zeros (height, VECTORS) that begin a cache line, so that no load straddles two."""
+    room = np.zeros(height * VECTORS + _CACHE_LINE)
+    start = -(room.ctypes.data // room.itemsize) % _CACHE_LINE
+    return room[start : start + height * VECTORS].reshape(height, VECTORS)
+
+
+def _summarise_tiles(width: int, tiles: list[Tile]) -> tuple[ColumnMoments, Precision]:
+    return reduce(add_parts, (_summarise_tile(width, tile) for tile in tiles))
+
+
+def _summarise_tile(width: int, tile: Tile) -> tuple[ColumnMoments, Precision]:
+    def by_column(operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        result = np.full(width, operation.identity, values.dtype)
+        result[tile.columns] = operation.reduceat(values, tile.starts[:-1])
+        return result
+
+    def spread(per_column: np.ndarray) -> np.ndarray:
+        return np.repeat(per_column[tile.columns], counts)
+
+    values = tile.values.astype(float)
+    counts = np.diff(tile.starts)
+    zeros = np.full(width, tile.height)
+    zeros[tile.columns] -= counts
+    # Measured from one of its values, a constant column has a scatter of exactly zero.
+    origin = np.zeros(width)
+    origin[tile.columns] = values[tile.starts[:-1]]
+    origin[zeros > 0] = 0
+    centered = values - spread(origin)
+    shift = by_column(np.add, centered) / tile.height
+    centered -= spread(shift)
+    with np.errstate(over="ignore", invalid="ignore"):  # `column_deviations` names the column
+        scatter = by_column(np.add, centered**2) + zeros * shift**2
+    each = Precision.of(values[None])
+    flags = (by_column(np.logical_and, flag) for flag in (each.fits_single, each.is_whole))
+    return ColumnMoments(tile.height, origin + shift, scatter), Precision(*flags)
