@@ -4,6 +4,7 @@ Tiles depend on the input alone, so a lost worker's are simply made again. Where
 changes no bit of a result.
 """
 
+import math
 import sys
 import uuid
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from riemdask.chunked.nonzeros import MOST_FILLED, filled_share, nonzeros, tiles
 from riemdask.chunked.samples import Samples
 
 # Nonzeros for one task. Its result is as wide as the rows, so it needs many for each column too.
-_FEWEST_IN_TASK = 2**20
+_FEWEST_IN_TASK = 2**21
 _MOST_IN_TASK = 2**22
 _FEWEST_FOR_EACH_COLUMN = 32
 _TASKS_WANTED = 8
@@ -54,8 +55,9 @@ class Tiled:
         wanted = np.clip(total / _TASKS_WANTED, _FEWEST_IN_TASK, _MOST_IN_TASK)
         wanted = max(wanted, _FEWEST_FOR_EACH_COLUMN * samples.n_features)
         chunks = _each(partial(_checked_nonzeros, check), blocks, "nonzeros")
-        # However empty the sampled chunks were, the others are not all given to one task.
-        step = int(np.clip(len(chunks) * wanted / max(total, 1), 1, max(len(chunks) // 2, 1)))
+        # An even number, for which two cores finish together.
+        n_tasks = 2 * max(1, round(total / wanted / 2))
+        step = math.ceil(len(chunks) / n_tasks)
         tile = dask.delayed(tiles_of, name="tile", pure=False)
         groups = [tile(*chunks[at : at + step]) for at in range(0, len(chunks), step)]
         if not _is_on_cluster() or not samples.lazy:

@@ -4,6 +4,7 @@ Centering would fill in the zeros, so the mean's product is subtracted afterward
 from zero that would cancel digits, so those columns are centered first.
 """
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -36,9 +37,11 @@ def covariance_of(
     def scatter_times(block: np.ndarray) -> np.ndarray:
         if tiled is None:
             return samples.reduce(_dense_times, shared(mean, block), name="covariance-times")
-        terms = shared(centers, block, -block @ rest)
-        product, score_sums = tiled.reduce(_sparse_times, terms, name="covariance-times")
-        return product - np.outer(score_sums, rest)
+        batches = _in_batches(block)
+        terms = shared(centers, batches, -rest @ batches)
+        products, score_sums = tiled.reduce(_sparse_times, terms, name="covariance-times")
+        rows = products.transpose(0, 2, 1) - score_sums[:, :, None] * rest
+        return rows.reshape(-1, len(rest))[: len(block)]
 
     def times(block: np.ndarray) -> np.ndarray:
         with warnings.catch_warnings():
@@ -96,32 +99,36 @@ def _dense_times(rows: np.ndarray, terms: tuple[np.ndarray, np.ndarray]) -> np.n
 
 
 def _sparse_times(tiles: list[Tile], terms: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-    """Sᵀ Y as rows, and the sum of Y's rows, where S is the stored values less their `centers`."""
-    centers, block, offsets = terms
-    products = np.empty(block.shape)
-    score_sums = np.zeros(len(block))
-    for first in range(0, len(block), VECTORS):
-        some = slice(first, first + VECTORS)
-        count = len(block[some])
-        vectors = _lanes(len(centers))
-        vectors[:, :count] = block[some].T
-        product = _lanes(len(centers))
-        for tile in tiles:
-            scores = _lanes(tile.height)
-            scores[:, :count] = offsets[some]
-            paired = (array.reshape(len(array), 2, -1) for array in (vectors, scores, product))
-            stored = tile.columns, tile.starts, tile.rows, tile.values
+    """Sᵀ Y and the sum of Y's rows, for the stored values S less their centers, and scores Y."""
+    centers, batches, offsets = terms
+    products = _aligned_zeros(*batches.shape)
+    score_sums = np.zeros(offsets.shape)
+    for tile in tiles:
+        stored = tile.columns, tile.starts, tile.rows, tile.values
+        for at, vectors in enumerate(batches):
+            scores = _aligned_zeros(tile.height, VECTORS)
+            scores += offsets[at]
+            paired = (array.reshape(len(array), 2, -1) for array in (vectors, scores, products[at]))
             add_scatter_times(TileProduct(*stored, centers, *paired))
-            score_sums[some] += scores[:, :count].sum(axis=0)
-        products[some] = product[:, :count].T
+            score_sums[at] += scores.sum(axis=0)
     return products, score_sums
 
 
-def _lanes(height: int) -> np.ndarray:
-    """Zeros (height, VECTORS) that begin a cache line, so that no load straddles two."""
-    room = np.zeros(height * VECTORS + _CACHE_LINE)
+def _in_batches(block: np.ndarray) -> np.ndarray:
+    """Vectors (b, D) as the columns of (batches, D, VECTORS), with zeros for those left over."""
+    batches = _aligned_zeros(math.ceil(len(block) / VECTORS), block.shape[1], VECTORS)
+    for batch, first in zip(batches, range(0, len(block), VECTORS), strict=True):
+        vectors = block[first : first + VECTORS]
+        batch[:, : len(vectors)] = vectors.T
+    return batches
+
+
+def _aligned_zeros(*shape: int) -> np.ndarray:
+    """They begin a cache line, so that no load of lanes straddles two."""
+    size = math.prod(shape)
+    room = np.zeros(size + _CACHE_LINE)
     start = -(room.ctypes.data // room.itemsize) % _CACHE_LINE
-    return room[start : start + height * VECTORS].reshape(height, VECTORS)
+    return room[start : start + size].reshape(shape)
 
 
 def _summarise_tiles(width: int, tiles: list[Tile]) -> tuple[ColumnMoments, Precision]:
