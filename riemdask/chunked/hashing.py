@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from riemdask.chunked.samples import Samples
+from riemdask.chunked.tiled import map_sparse_or_dense
 
 NO_KEYS = np.empty(0, np.uint64)
 
@@ -21,17 +22,24 @@ def mixed(keys: np.ndarray, other: np.ndarray | int = 0) -> np.ndarray:
 
 def row_keys(samples: Samples) -> np.ndarray:
     """(n,), from one pass over the chunks."""
-    return samples.compute(samples.map(block_keys, name="row-keys", width=None, dtype=np.uint64))[0]
+    # As a column: for a result without one, Dask would first copy each chunk.
+    keys = map_sparse_or_dense(samples, _key_column, name="row-keys", width=1, dtype=np.uint64)
+    return samples.compute(keys)[0][:, 0]
 
 
-def block_keys(rows: np.ndarray) -> np.ndarray:
+def block_keys(rows: Any) -> np.ndarray:
     """Keys of rows (n, D), taken in single precision so that slight rounding seldom alters them."""
+    is_dense = isinstance(rows, np.ndarray)
+    values = rows if is_dense else rows.data.astype(float)
     with np.errstate(over="ignore"):
-        singles = rows.astype(np.float32, order="C")
+        singles = values.astype(np.float32, order="C")
     singles += np.float32(0)  # −0 becomes 0
     # Odd factors are invertible modulo 2⁶⁴, so a change in any one column changes the key.
     factors = _scrambled(np.arange(rows.shape[1])) | np.uint64(1)
-    return _scrambled(np.einsum("nd,d->n", singles.view(np.uint32), factors))
+    if is_dense:
+        return _scrambled(np.einsum("nd,d->n", singles.view(np.uint32), factors))
+    bits = singles.view(np.uint32).astype(np.uint64)
+    return _scrambled(type(rows)((bits, rows.indices, rows.indptr), rows.shape) @ factors)
 
 
 def label_keys(labels: Any) -> np.ndarray:
@@ -39,6 +47,10 @@ def label_keys(labels: Any) -> np.ndarray:
     codes, distinct = pd.factorize(labels, use_na_sentinel=False)
     digests = (hashlib.blake2b(_spelled(value), digest_size=8).digest() for value in distinct)
     return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)[codes]
+
+
+def _key_column(rows: Any) -> np.ndarray:
+    return block_keys(rows)[:, None]
 
 
 def _spelled(value: Any) -> bytes:

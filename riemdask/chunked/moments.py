@@ -1,8 +1,13 @@
 """Weighted means and covariances that merge across chunks without cancellation."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
+
+from riemdask.chunked.nonzeros import Tile, tiles_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +58,35 @@ class ColumnMoments:
     scatter: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "ColumnMoments":
+    def of(cls, rows: Any) -> "ColumnMoments":
+        """Of an array, or of `nonzeros`."""
+        if not isinstance(rows, np.ndarray):
+            return reduce(add, map(cls.of_tile, tiles_of(rows)))
         centered = np.subtract(rows, rows[0], dtype=float)
         shift = centered.mean(axis=0)
         centered -= shift
         return cls(len(rows), rows[0] + shift, np.einsum("nd,nd->d", centered, centered))
+
+    @classmethod
+    def of_tile(cls, tile: Tile) -> "ColumnMoments":
+        values = tile.values.astype(float)
+        zeros = np.full(tile.width, tile.height)
+        zeros[tile.columns] -= np.diff(tile.starts)
+        # Measured from one of its values, a constant column has a scatter of exactly zero.
+        origin = np.zeros(tile.width)
+        origin[tile.columns] = values[tile.starts[:-1]]
+        origin[zeros > 0] = 0
+        centered = values - tile.by_nonzero(origin)
+        shift = tile.by_column(np.add, centered) / tile.height
+        centered -= tile.by_nonzero(shift)
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller names the column
+            scatter = tile.by_column(np.add, centered**2) + zeros * shift**2
+        return cls(tile.height, origin + shift, scatter)
+
+    @property
+    def is_far_from_zero(self) -> np.ndarray:
+        """Such columns (D,) have no zero, since a single one adds mean² to the scatter."""
+        return np.abs(self.mean) > np.sqrt(2 * self.scatter)
 
     def __add__(self, other: "ColumnMoments") -> "ColumnMoments":
         count = self.count + other.count

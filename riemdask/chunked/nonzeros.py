@@ -43,7 +43,7 @@ def nonzeros(block: Any) -> scipy.sparse.csr_array:
     starts = np.searchsorted(cells, width * np.arange(height + 1))
     columns = cells - np.repeat(width * np.arange(height), np.diff(starts))
     values = block.ravel()[cells]
-    index = scipy.sparse.get_index_dtype(maxval=max(len(cells), width))
+    index = np.int32 if max(len(cells), width) < 2**31 else np.int64
     # SciPy has no half precision, and only this machine's byte order.
     dtype = np.promote_types(block.dtype, np.float32)
     arrays = values.astype(dtype, copy=False), columns.astype(index), starts.astype(index)
@@ -65,6 +65,7 @@ class Tile:
     """
 
     height: int
+    width: int
     columns: np.ndarray
     starts: np.ndarray
     rows: np.ndarray
@@ -77,11 +78,21 @@ class Tile:
         columns = np.flatnonzero(np.diff(by_column.indptr))
         starts = np.append(by_column.indptr[columns], by_column.nnz).astype(np.int64)
         places = by_column.indices.astype(np.uint16)
-        return cls(rows.shape[0], columns.astype(np.int32), starts, places, *_coded(by_column.data))
+        return cls(*rows.shape, columns.astype(np.int32), starts, places, *_coded(by_column.data))
 
     @property
     def values(self) -> np.ndarray:
         return self.codes if self.levels is None else self.levels.take(self.codes)
+
+    def by_column(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Each column's sum (D,), or other reduction, of `values` (m,)."""
+        result = np.full(self.width, operation.identity, values.dtype)
+        result[self.columns] = operation.reduceat(values, self.starts[:-1])
+        return result
+
+    def by_nonzero(self, values: np.ndarray) -> np.ndarray:
+        """For each nonzero (m,), its column's entry of `values` (D,)."""
+        return np.repeat(values[self.columns], np.diff(self.starts))
 
     def __sizeof__(self) -> int:
         """By which a cluster keeps tasks with their tiles, and knows when to spill."""

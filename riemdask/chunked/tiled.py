@@ -23,6 +23,8 @@ from riemdask.chunked.blocks import add_parts, map_blocks, merge_tree
 from riemdask.chunked.nonzeros import MOST_FILLED, filled_share, nonzeros, tiles_of
 from riemdask.chunked.samples import Samples
 
+# Above this width, a covariance matrix for each chunk costs more than several passes do.
+WIDE = 2048
 # Nonzeros for one task. Its result is as wide as the rows, so it needs many for each column too.
 _FEWEST_IN_TASK = 2**21
 _MOST_IN_TASK = 2**22
@@ -75,13 +77,26 @@ class Tiled:
 
 
 def map_sparse_or_dense(
-    samples: Samples, function: Callable[..., np.ndarray], *shared: Any, name: str, width: int
+    samples: Samples, function: Callable[..., np.ndarray], *shared: Any, name: str, **result: Any
 ) -> Any:
-    """`Samples.map`, where a chunk of mostly zeros comes in CSR form. Lazy if the input is."""
+    """`Samples.map`, where a wide chunk of mostly zeros comes as CSR. Lazy if the input is."""
+    if samples.n_features <= WIDE:
+        return samples.map(function, *shared, name=name, **result)
     blocks, check = samples.unchecked
     task = partial(_on_either, function, check)
-    mapped = map_blocks(task, [blocks, *shared], name=name, width=width, offset=True)
+    mapped = map_blocks(task, [blocks, *shared], name=name, offset=True, **result)
     return mapped if samples.lazy else mapped.compute(scheduler=_scheduler_for(samples))
+
+
+def reduce_sparse_or_dense(
+    samples: Samples, function: Callable[..., Any], *aligned: da.Array, name: str
+) -> Any:
+    """`Samples.reduce`, likewise."""
+    if samples.n_features <= WIDE:
+        return samples.reduce(function, *aligned, name=name)
+    blocks, check = samples.unchecked
+    task = partial(_on_either, function, check)
+    return samples.with_data(blocks).reduce(task, *aligned, name=name, offset=True)
 
 
 def _on_either(

@@ -7,7 +7,7 @@ from zero that would cancel digits, so those columns are centered first.
 import math
 import warnings
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from riemdask.chunked import Samples, add_parts
 from riemdask.chunked.blocks import shared
 from riemdask.chunked.moments import ColumnMoments
 from riemdask.chunked.nonzeros import Tile
-from riemdask.chunked.tiled import Tiled
+from riemdask.chunked.tiled import WIDE, Tiled
 from riemdask.kernels.sparse.scatter import VECTORS, TileProduct, add_scatter_times
 from riemdask.learning.lanczos import Covariance
 from riemdask.learning.rounding import Precision
@@ -29,8 +29,7 @@ def covariance_of(
 ) -> Covariance:
     """That of the rows (x − mean) · factor."""
     mean = moments.mean
-    # A single zero adds mean² to a column's scatter, so these columns have every value stored.
-    centers = np.where(np.abs(mean) > np.sqrt(2 * moments.scatter), mean, 0.0)
+    centers = np.where(moments.is_far_from_zero, mean, 0.0)
     rest = mean - centers
     freedom = max(samples.n_samples - 1, 1)
 
@@ -51,8 +50,8 @@ def covariance_of(
     return Covariance(times, samples.n_features, freedom, None if tiled is None else VECTORS)
 
 
-def sparse_summary(tiled: Tiled, width: int) -> tuple[ColumnMoments, Precision]:
-    return tiled.reduce(partial(_summarise_tiles, width), name="variance")
+def sparse_summary(tiled: Tiled) -> tuple[ColumnMoments, Precision]:
+    return tiled.reduce(_summarise_tiles, name="variance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,9 @@ class Projection:
     def of(cls, mean: np.ndarray, matrix: np.ndarray, deviation: np.ndarray) -> "Projection":
         """`deviation` (k,) is that of the scores."""
         far = (np.abs(mean[:, None] * matrix) > deviation).any(axis=1)
-        return cls(mean, np.ascontiguousarray(matrix), far, np.where(far, 0.0, mean) @ matrix)
+        if len(mean) > WIDE:  # SciPy would copy it for each chunk
+            matrix = np.ascontiguousarray(matrix)
+        return cls(mean, matrix, far, np.where(far, 0.0, mean) @ matrix)
 
 
 def project(rows: Any, terms: tuple[Projection]) -> np.ndarray:
@@ -131,32 +132,11 @@ def _aligned_zeros(*shape: int) -> np.ndarray:
     return room[start : start + size].reshape(shape)
 
 
-def _summarise_tiles(width: int, tiles: list[Tile]) -> tuple[ColumnMoments, Precision]:
-    return reduce(add_parts, (_summarise_tile(width, tile) for tile in tiles))
+def _summarise_tiles(tiles: list[Tile]) -> tuple[ColumnMoments, Precision]:
+    return reduce(add_parts, map(_summarise_tile, tiles))
 
 
-def _summarise_tile(width: int, tile: Tile) -> tuple[ColumnMoments, Precision]:
-    def by_column(operation: np.ufunc, values: np.ndarray) -> np.ndarray:
-        result = np.full(width, operation.identity, values.dtype)
-        result[tile.columns] = operation.reduceat(values, tile.starts[:-1])
-        return result
-
-    def spread(per_column: np.ndarray) -> np.ndarray:
-        return np.repeat(per_column[tile.columns], counts)
-
-    values = tile.values.astype(float)
-    counts = np.diff(tile.starts)
-    zeros = np.full(width, tile.height)
-    zeros[tile.columns] -= counts
-    # Measured from one of its values, a constant column has a scatter of exactly zero.
-    origin = np.zeros(width)
-    origin[tile.columns] = values[tile.starts[:-1]]
-    origin[zeros > 0] = 0
-    centered = values - spread(origin)
-    shift = by_column(np.add, centered) / tile.height
-    centered -= spread(shift)
-    with np.errstate(over="ignore", invalid="ignore"):  # `column_deviations` names the column
-        scatter = by_column(np.add, centered**2) + zeros * shift**2
-    each = Precision.of(values[None])
-    flags = (by_column(np.logical_and, flag) for flag in (each.fits_single, each.is_whole))
-    return ColumnMoments(tile.height, origin + shift, scatter), Precision(*flags)
+def _summarise_tile(tile: Tile) -> tuple[ColumnMoments, Precision]:
+    each = Precision.of(tile.values.astype(float)[None])
+    flags = (tile.by_column(np.logical_and, flag) for flag in (each.fits_single, each.is_whole))
+    return ColumnMoments.of_tile(tile), Precision(*flags)

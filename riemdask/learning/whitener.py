@@ -14,7 +14,7 @@ from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.blocks import shared
 from riemdask.chunked.estimator import ChunkedEstimator
 from riemdask.chunked.moments import ColumnMoments, Moments
-from riemdask.chunked.tiled import Tiled, map_sparse_or_dense
+from riemdask.chunked.tiled import WIDE, Tiled, map_sparse_or_dense
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.geometry.tensors import times
 from riemdask.learning.axes import (
@@ -29,8 +29,6 @@ from riemdask.learning.lanczos import Covariance, leading_axes, require_loadings
 from riemdask.learning.products import Projection, covariance_of, project, sparse_summary
 from riemdask.learning.rounding import Precision
 
-# Above this width, a covariance matrix for each chunk costs more than several passes do.
-_WIDE = 2048
 # How many components of wide data are tried first, when a share of the variance is asked for.
 _FIRST_GUESS = 32
 
@@ -179,17 +177,15 @@ class Whitener(TransformerMixin, ChunkedEstimator):
             The scores, in the type of `X`; lazy if it is. Without `rotate` they have its shape.
         """
         samples = self._fitted_samples(X)
+        width = self.n_components_
         if self.components_ is None:
-            matrix = 1 / self.scale_
+            terms = shared(self.mean_, 1 / self.scale_)
+            scores = samples.map(_scale, terms, name="whiten", width=width)
         else:
             matrix = (self.components_ / self.scale_).T / self._score_scale()
-        width = self.n_components_
-        if matrix.ndim == 2 and self.n_features_in_ > _WIDE:
             deviation = np.sqrt(self.explained_variance_) / self._score_scale()
             terms = shared(Projection.of(self.mean_, matrix, deviation))
             scores = map_sparse_or_dense(samples, project, terms, name="whiten", width=width)
-        else:
-            scores = samples.map(_project, shared(self.mean_, matrix), name="whiten", width=width)
         return samples.wrap(scores, self._score_layout())
 
     def inverse_transform(self, X: Any) -> Any:
@@ -252,7 +248,7 @@ class Whitener(TransformerMixin, ChunkedEstimator):
         return self.n_components if self.n_components and self.n_components < 1 else 0
 
     def _is_wide(self, n_rows: int, width: int) -> bool:
-        return width > MAX_FEATURES or width > max(_WIDE, 8 * self._most_components(n_rows, width))
+        return width > MAX_FEATURES or width > max(WIDE, 8 * self._most_components(n_rows, width))
 
     def _most_components(self, n_rows: int, width: int) -> int:
         asked = None if self._share else self.n_components
@@ -313,7 +309,7 @@ class Whitener(TransformerMixin, ChunkedEstimator):
 
 def _summary(samples: Samples, tiled: Tiled | None, narrow: bool) -> tuple[Any, Precision]:
     if tiled is not None:
-        return sparse_summary(tiled, samples.n_features)
+        return sparse_summary(tiled)
     summarise = partial(_summarise, Moments if narrow else ColumnMoments)
     return samples.reduce(summarise, name="covariance" if narrow else "variance")
 
@@ -322,9 +318,9 @@ def _summarise(moments: Any, rows: np.ndarray) -> tuple[Any, Precision]:
     return moments.of(rows), Precision.of(rows)
 
 
-def _project(rows: np.ndarray, terms: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    mean, matrix = terms
-    return times(rows - mean, matrix)
+def _scale(rows: np.ndarray, terms: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    mean, factor = terms
+    return (rows - mean) * factor
 
 
 def _restore(scores: np.ndarray, terms: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from riemdask.chunked import Layout, Samples, as_samples
 from riemdask.chunked.moments import ColumnMoments
+from riemdask.chunked.tiled import reduce_sparse_or_dense
 from riemdask.learning import TableEncoder, Whitener
 from riemdask.pipeline.columns import names_given_to
 from riemdask.pipeline.prepared import Prepared, image_dims
@@ -43,7 +44,7 @@ def regress_input(data: Prepared, pga: PGA) -> xr.Dataset:
     origin = data.model.restore(pga.mean_[None])[0]
     if encoder is not None:
         origin = np.where(_are_quantities(encoder), np.nan_to_num(origin), 0.0)
-    sums = rows.reduce(partial(_Sums.of, origin), scores, name="patterns")
+    sums = reduce_sparse_or_dense(rows, partial(_Sums.of, origin), scores, name="patterns")
     n = rows.n_samples
     spread = np.sqrt(sums.scores.scatter)
     together = sums.cross - n * np.outer(sums.scores.mean, sums.inputs.mean - origin)
@@ -82,9 +83,16 @@ class _Sums:
     high: np.ndarray
 
     @classmethod
-    def of(cls, origin: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> "_Sums":
+    def of(cls, origin: np.ndarray, rows: Any, scores: np.ndarray) -> "_Sums":
         moments = ColumnMoments.of(rows), ColumnMoments.of(scores)
-        return cls(*moments, scores.T @ (rows - origin), rows.min(axis=0), rows.max(axis=0))
+        if isinstance(rows, np.ndarray):
+            return cls(*moments, scores.T @ (rows - origin), rows.min(axis=0), rows.max(axis=0))
+        rows = rows.astype(float).tocsc()
+        cross = scores.T @ rows - np.outer(scores.sum(axis=0), origin)
+        far = np.flatnonzero(moments[0].is_far_from_zero)
+        cross[:, far] = scores.T @ (rows[:, far].toarray() - origin[far])
+        ends = (end.toarray().ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
+        return cls(*moments, cross, *ends)
 
     def __add__(self, other: "_Sums") -> "_Sums":
         sums = self.inputs + other.inputs, self.scores + other.scores, self.cross + other.cross

@@ -255,7 +255,9 @@ def _uniform(source: xr.Dataset, name: str, is_coded: bool) -> xr.Dataset:
     """Checked here, before any split, so that a bad value is named by its row in the input."""
     samples = as_samples(source["X"], name=name, allow_nan=is_coded)
     coords = {"feature": samples.layout.labels} if "feature" in source.coords else {}
-    variables: dict[str, Any] = {"X": (("sample", "feature"), samples.data)}
+    # The readers have checked a sparse matrix, and its zeros are not worth widening to doubles.
+    X = samples.unchecked[0] if source.attrs.get("sparse") else samples.data
+    variables: dict[str, Any] = {"X": (("sample", "feature"), X)}
     if "label" in source:
         variables["label"] = (("sample",), samples.align(source["label"].data, "label"))
     if "target" in source:

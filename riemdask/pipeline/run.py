@@ -285,7 +285,7 @@ def _preparation(
 
 
 def _prepare(model: Model, rows: Rows, X: Any) -> Any:
-    return model.prepare(rows.coded(X))
+    return model.prepare(rows.coded(X)).astype(float, copy=False)
 
 
 def _metric(
