@@ -128,7 +128,7 @@ def fit_here(X: scipy.sparse.csr_matrix) -> None:
 def run_on_cells(folder: Path, tol: float, peer_seconds: float) -> None:
     (folder / "run.toml").write_text(CONFIGURATION.format(components=COMPONENTS, tol=tol))
     command = [Path(sys.executable).with_name("riemdask"), "--quiet", "run", folder / "run.toml"]
-    _, seconds, _ = timed(partial(subprocess.run, stdout=subprocess.DEVNULL, check=True), command)
+    _, seconds, cpu = timed(partial(subprocess.run, stdout=subprocess.DEVNULL, check=True), command)
     summary = json.loads((folder / "riemdask-results/summary.json").read_text())
     stages = {stage["name"]: stage["seconds"] for stage in summary["stages"]}
     stored = sum(f.stat().st_size for f in (folder / "riemdask-results").rglob("*") if f.is_file())
@@ -136,7 +136,7 @@ def run_on_cells(folder: Path, tol: float, peer_seconds: float) -> None:
     worker = max(each["peak_memory"] or 0 for each in cluster["workers"])
     print(
         f"  run: prepare {stages['prepare'] / peer_seconds:.2f} times ARPACK's; "
-        f"in all {seconds:.1f} s, {seconds / peer_seconds:.2f} times"
+        f"in all {seconds:.1f} s, {seconds / peer_seconds:.2f} times; {cpu:.0f} CPU s"
     )
     print("    " + ", ".join(f"{name} {spent:.1f} s" for name, spent in stages.items()))
     print(

@@ -12,8 +12,8 @@ from tests.cluster.processes import run_study, wait_until
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
-# Each worker notes the solves that it finishes. Once both have done one, the next solve of
-# the far worker waits for the cut: so its task is under way, and the run can't end without it.
+# Each worker notes the solves that it finishes. The far worker's second one waits for the cut:
+# so its task is under way then, and the run can't end unless the other worker does it again.
 NOTES_ITS_SOLVES = """
 import pathlib, time
 from distributed import get_worker
@@ -23,7 +23,7 @@ def noting(*args, solve=passes.solve_rows, **kwargs):
     name = get_worker().name
     notes = pathlib.Path("notes")
     is_cut = (notes / "cut").exists()
-    if name == "far" and not is_cut and (notes / "far").exists() and (notes / "near").exists():
+    if name == "far" and not is_cut and (notes / "far").exists():
         (notes / "midway").touch()
         while not (notes / "cut").exists():
             time.sleep(0.05)
@@ -58,12 +58,11 @@ def test_a_cut_link_loses_a_worker_and_no_bit_of_the_results(study):
         with (log := study / "driver.log").open("w") as stream:
             words = ["run", "hosts.toml", "--output", "hosts"]
             driver = head.start(*main, *words, cwd=study, stdout=stream, stderr=stream)
-        wait_until(lambda: (notes / "midway").exists() or driver.poll() is not None, 400)
+        signs = [notes / name for name in ("near", "far", "midway")]
+        wait_until(lambda: all(map(os.path.exists, signs)) or driver.poll() is not None, 400)
         assert driver.poll() is None, log.read_text()
-        assert (
-            len({os.readlink(f"/proc/{pid}/ns/net") for pid in ("self", driver.pid, doomed.pid)})
-            == 3
-        )
+        pids = ("self", driver.pid, doomed.pid)
+        assert len({os.readlink(f"/proc/{pid}/ns/net") for pid in pids}) == len(pids)
         far.cut()
         (notes / "cut").touch()
         assert doomed.poll() is None
@@ -74,8 +73,7 @@ def test_a_cut_link_loses_a_worker_and_no_bit_of_the_results(study):
         assert driver.wait(400) == 0, log.read_text()
 
     assert f"Lost worker far at tcp://{far.address}" in log.read_text()
-    seconds = (notes / "near-after").stat().st_mtime - (notes / "cut").stat().st_mtime
-    print(f"The last solve ended {seconds:.0f} s after the cut")
+    assert (notes / "near-after").exists()
     results = rd.open_results(study / "hosts")
     cluster = results.attrs["summary"]["cluster"]
     assert (cluster["n_workers"], cluster["workers_lost"]) == (2, 1)
