@@ -5,6 +5,7 @@ from scipy.linalg import eigh
 
 from riemdask.learning.axes import orient
 from riemdask.learning.teaching.examples import Teacher
+from riemdask.learning.teaching.kernel_ridge import stretch_of
 
 # A step of training costs about the square of this number. Many outputs get up to twice as many.
 _DIRECTIONS = 16
@@ -31,7 +32,17 @@ def directions_of(teacher: Teacher, x: np.ndarray, y: np.ndarray, classes: bool)
     scatter = _change_scatter(teacher, x, y)
     strongest = eigh(rest.T @ scatter @ rest)[1][:, n_slopes - count :]
     span = np.hstack([linear, rest @ strongest])
-    axes = orient((span @ eigh(span.T @ scatter @ span)[1]).T).T
+    return _of_unit_deviation(span @ eigh(span.T @ scatter @ span)[1], x)
+
+
+def directions_of_labels(x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The same without a teacher: those in which a kernel model of the `outputs` changes most."""
+    count = count_directions(x.shape[1], outputs.shape[1])
+    return _of_unit_deviation(stretch_of(x, outputs, np.ones(len(x)), rotate=True)[:, -count:], x)
+
+
+def _of_unit_deviation(directions: np.ndarray, x: np.ndarray) -> np.ndarray:
+    axes = orient(directions.T).T
     spreads = (x @ axes).std(axis=0)
     # Along some, the rows may not vary at all.
     varying = spreads > _RIDGE * spreads.max()
@@ -52,10 +63,12 @@ def _change_scatter(teacher: Teacher, x: np.ndarray, y: np.ndarray) -> np.ndarra
 
     Unlike a gradient, these see the steps of trees, and weigh a column by how much it varies.
     """
-    changes = []
-    for column in range(x.shape[1]):
-        moved = x[:_PROBES].copy()
-        moved[:, column] = np.roll(x[:, column], column + 1)[-_PROBES:]
-        rises = np.sign(moved[:, column] - x[:_PROBES, column])
-        changes.append(np.ravel((teacher.answer(moved) - y[:_PROBES]) * rises[:, None]))
-    return np.inner(changes, changes)
+    width = x.shape[1]
+    probes = x[:_PROBES]
+    moved = np.tile(probes, (width, 1, 1))
+    for column in range(width):
+        moved[column, :, column] = np.roll(x[:, column], column + 1)[-_PROBES:]
+    rises = np.sign(moved.diagonal(axis1=0, axis2=2) - probes).T
+    answers = teacher.answer_all(moved.reshape(-1, width)).reshape(width, len(probes), -1)
+    changes = ((answers - y[:_PROBES]) * rises[:, :, None]).reshape(width, -1)
+    return changes @ changes.T
