@@ -154,9 +154,9 @@ def main() -> None:
     parser.add_argument("--tol", type=float, default=1e-8, help="of the run")
     arguments = parser.parse_args()
     wide = np.random.default_rng(0).normal(size=(60, GENES))
-    ours = timed(rd.Whitener(30).fit, wide)[1]
-    theirs = timed(PCA(30, svd_solver="full").fit, wide)[1]
-    print(f"60 × {GENES:,}: {ours:.2f} s; scikit-learn's full SVD {theirs:.2f} s")
+    ours = timed(rd.Whitener(30).fit, wide)[2]
+    theirs = timed(PCA(30, svd_solver="full").fit, wide)[2]
+    print(f"60 × {GENES:,}: {ours:.2f} CPU s; scikit-learn's full SVD {theirs:.2f} CPU s")
 
     X, types = counts(arguments.cells, arguments.genes)
     X = normalised_logs(X) if arguments.logs else X

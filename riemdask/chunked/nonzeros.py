@@ -78,7 +78,8 @@ class Tile:
         columns = np.flatnonzero(np.diff(by_column.indptr))
         starts = np.append(by_column.indptr[columns], by_column.nnz).astype(np.int64)
         places = by_column.indices.astype(np.uint16)
-        return cls(*rows.shape, columns.astype(np.int32), starts, places, *_coded(by_column.data))
+        height, width = rows.shape
+        return cls(height, width, columns.astype(np.int32), starts, places, *_coded(by_column.data))
 
     @property
     def values(self) -> np.ndarray:

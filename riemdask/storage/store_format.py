@@ -116,11 +116,13 @@ def write_chunk(store: Location, spec: ArraySpec, index: Index, values: np.ndarr
         raise InputError(f"A chunk of {spec.name} has shape {np.shape(values)}, not {shape}.")
     if dtype.hasobject and not all(isinstance(value, str) for value in np.ravel(values)):
         raise InputError(f"{spec.name} can't be stored: it mixes text with other objects.")
-    padded = np.full(spec.chunk_shape, "" if dtype.hasobject else 0, dtype)
-    padded[_corner(shape)] = values
-    content = bytes(VLenUTF8().encode(padded.ravel())) if dtype.hasobject else padded.tobytes()
-    if spec.compressed:
-        content = bytes(Zstd(_ZSTD_LEVEL).encode(content))
+    padded = values
+    if shape != spec.chunk_shape:
+        padded = np.full(spec.chunk_shape, "" if dtype.hasobject else 0, dtype)
+        padded[_corner(shape)] = values
+    flat = np.asarray(padded, dtype).ravel()
+    packed = VLenUTF8().encode(flat.copy()) if dtype.hasobject else flat.view(np.uint8).data
+    content = bytes(Zstd(_ZSTD_LEVEL).encode(packed) if spec.compressed else packed)
     crc = google_crc32c.value(content)
     (store / spec.key(index)).write(content + crc.to_bytes(_CRC_BYTES, "little"))
     return crc
@@ -148,9 +150,11 @@ def read_chunk(store: Location, spec: ArraySpec, index: Index, crc: int) -> np.n
             "replaced after it was opened. Write changed data as a whole store.",
             store,
         )
-    if spec.compressed:
-        content = Zstd().decode(content)
     dtype = np.dtype(spec.dtype).newbyteorder("<")
+    if spec.compressed:
+        # NumPy asks for large pages, where a large `bytes` would fault its small ones in singly.
+        size = math.prod(spec.chunk_shape) * dtype.itemsize
+        content = Zstd().decode(content, None if dtype.hasobject else np.empty(size, np.uint8))
     if dtype.hasobject:
         values = VLenUTF8().decode(content)
     else:

@@ -145,12 +145,18 @@ def test_a_map_is_north_up_centered_on_zero_and_whole_across_the_seam():
 @pytest.mark.slow
 def test_sparse_counts_give_their_principal_components(tmp_path):
     counts = np.random.default_rng(0).poisson(np.linspace(0.01, 0.3, 9000), (50, 9000))
+    counts[:, -1] += 10**9
     with anndata.settings.override(allow_write_nullable_strings=True):
-        anndata.AnnData(scipy.sparse.csr_matrix(counts, dtype="f4")).write_h5ad(tmp_path / "t.h5ad")
+        anndata.AnnData(scipy.sparse.csr_matrix(counts, dtype="i4")).write_h5ad(tmp_path / "t.h5ad")
     found = results_of(tmp_path, 'path = "t.h5ad"', f"{FLAT}[prepare]\nn_components = 3")
     exact = PCA(3, svd_solver="full").fit(counts)
     assert_allclose(abs(found["scores"]), abs(exact.transform(counts)), atol=1e-6)
     assert_allclose(found["input_variance_ratio"], exact.explained_variance_ratio_, 1e-9)
+    patterns = exact.components_ * np.sqrt(exact.explained_variance_)[:, None]
+    assert_allclose(abs(found["patterns"]), abs(patterns), atol=1e-7)
+    assert_array_equal(found["input_min"], counts.min(axis=0))
+    assert_array_equal(found["input_max"], counts.max(axis=0))
+    assert_allclose(found["input_std"], counts.std(axis=0), 1e-9)
 
 
 def test_init_weights_a_field_and_keeps_a_dataset_as_its_folder(tmp_path):
