@@ -14,14 +14,16 @@ from sklearn.utils import check_random_state
 from riemdask.arguments import require_choice, require_count
 from riemdask.chunked import Samples
 from riemdask.chunked.estimator import ChunkedEstimator
+from riemdask.chunked.repeats import first_rows
 from riemdask.errors import InputError, RiemdaskWarning
 from riemdask.learning.axes import column_scale, has_unlike_units
 from riemdask.learning.blending import one_thread
+from riemdask.learning.distinct_rows import clump_keys
 from riemdask.learning.filled import filled_by_chance, gap_flags
 from riemdask.learning.layout import MOST_ROWS
 from riemdask.statistics.grids import untied
 from riemdask.statistics.kmeans import MOST_CLUSTERS
-from riemdask.statistics.partitions import ROWS_PER_PIECE, Neighborhoods, kmeans_of
+from riemdask.statistics.partitions import MOST_PIECES, ROWS_PER_PIECE, Neighborhoods, kmeans_of
 from riemdask.statistics.starting import spread_rows
 
 _MOST_FEATURES = 50
@@ -151,11 +153,20 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         self
             The fitted estimator.
         """
+        samples, rows = self._draw(X)
+        return self._fit_drawn(rows, samples.n_samples)._label(samples)
+
+    def _draw(self, X: Any) -> tuple[Samples, np.ndarray]:
+        """All rows, and the sample in which clusters are sought."""
         require_choice("standardize", self.standardize, "auto", True, False)
         samples = self._fit_samples(X)
-        wanted = self._wanted(samples.n_samples)
+        self._wanted(samples.n_samples)
+        return samples, _sample_of(samples)
+
+    def _fit_drawn(self, rows: np.ndarray, n_samples: int) -> Self:
+        """The slow part, which reads no further rows, so that a run can give it to a worker."""
+        wanted = self._wanted(n_samples)
         seed = _seed_of(self.random_state)
-        rows = _sample_of(samples)
         flags = gap_flags(rows)
         # Rows that are filled by chance lie between the clusters, and would join them.
         whole = ~filled_by_chance(rows, flags)
@@ -172,10 +183,15 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
             sizes = np.bincount(self._rule().vote(rows), minlength=labels.max() + 1)
         self.exemplar_labels_ = np.argsort(np.argsort(-sizes, stable=True))[labels]
         self.n_clusters_ = len(sizes)
+        return self
+
+    def _label(self, samples: Samples) -> Self:
         (self.labels_,) = samples.compute(self._rule().predict(samples))
         if empty := self.n_clusters_ - len(np.unique(self.labels_)):
-            message = f"{empty} of {len(sizes)} clusters are empty: X has too few distinct rows."
-            warnings.warn(message, RiemdaskWarning, stacklevel=2)
+            message = (
+                f"{empty} of {self.n_clusters_} clusters are empty: X has too few distinct rows."
+            )
+            warnings.warn(message, RiemdaskWarning, stacklevel=3)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -225,6 +241,11 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The exemplars and their labels."""
         points, blurred = untied(rows, seed)
+        # Near copies would be all of each other's neighbours. But few clumps are the clusters.
+        firsts = first_rows(clump_keys(points))
+        if firsts.sum() > MOST_PIECES:
+            points = points[firsts]
+            blurred = blurred[firsts]
         self.n_samples_used_ = len(points)
         self.n_apart_ = 1
         self.method_ = "k-means"
@@ -242,7 +263,7 @@ class NeighborClusters(ClusterMixin, ChunkedEstimator):
         plain = kmeans.predict(points)
         if count == self.n_apart_:
             follows_neighbors = not graph.is_as_good(plain, labels)
-        elif count * ROWS_PER_PIECE <= len(np.unique(rows, axis=0)):
+        elif count * ROWS_PER_PIECE <= min(len(points), len(np.unique(rows, axis=0))):
             labels = graph.cut(pieces, count)
             follows_neighbors = labels.max() == count - 1 and graph.is_better(labels, plain)
         else:

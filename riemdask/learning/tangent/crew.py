@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from riemdask.kernels.coarse.energy import work_for
-from riemdask.kernels.coarse.gradient import Batch, Scratch, Sums, Task
+from riemdask.kernels.coarse.gradient import RoughBatch, Scratch, Sums, Task
 from riemdask.kernels.coarse.newton import vectors_for
 from riemdask.kernels.coarse.products import aligned_zeros
 from riemdask.kernels.coarse.sharing import Board, work_off
@@ -59,7 +59,7 @@ class Crew:
         def rows(*shape: int, kind: np.dtype = dtype) -> np.ndarray:
             return aligned_zeros((_MOST_ROWS, *shape), kind)
 
-        self._batch = Batch(
+        self._batch = RoughBatch(
             ends=rows(size),
             classes=rows(n_classes),
             numbers=rows(n_components),
@@ -67,6 +67,7 @@ class Crew:
             small=np.zeros(1, dtype),
             momenta=rows(size),
             converged=rows(kind=np.dtype(bool)),
+            weights=rows(count),
             losses=rows(),
             places=rows(n_components),
             by_places=rows(n_components),
@@ -78,7 +79,9 @@ class Crew:
             factors=rows(count, 4, WIDTH),
         )
         self._sums = Sums(
-            *map(np.zeros_like, (blend.tensors, blend.tilt, blend.bias)),
+            np.zeros_like(blend.tensors),
+            np.zeros_like(blend.tilt),
+            np.zeros_like(blend.bias),
             gradient["projection"],
             gradient.get("intercept", np.zeros_like(readout.intercept)),
             gradient.get("prototypes", np.zeros_like(readout.prototypes)),
@@ -98,12 +101,11 @@ class Crew:
 
     def momenta(self, x: np.ndarray) -> np.ndarray:
         """M(0) Log x, along the axes."""
-        self._metric.refresh()
-        found = []
-        for piece in gen_batches(len(x), _MOST_ROWS):
-            self._work(x[piece], n_sums=0)
-            found.append(self._batch.momenta[: len(x[piece])].copy())
-        return np.vstack(found)
+        return self._solve(x, self._batch.momenta)
+
+    def weights(self, x: np.ndarray) -> np.ndarray:
+        """(n, R): each center's mean weight along each geodesic."""
+        return self._solve(x, self._batch.weights)
 
     def learn(
         self, x: np.ndarray, y: np.ndarray, small: float, luck: np.ndarray
@@ -127,6 +129,15 @@ class Crew:
 
     def dismiss(self) -> None:
         self._pool.shutdown()
+
+    def _solve(self, x: np.ndarray, result: np.ndarray) -> np.ndarray:
+        """That member of the batch, for all rows."""
+        self._metric.refresh()
+        found = []
+        for piece in gen_batches(len(x), _MOST_ROWS):
+            self._work(x[piece], n_sums=0)
+            found.append(result[: len(x[piece])].copy())
+        return np.vstack(found)
 
     def _work(self, x: np.ndarray, n_sums: int) -> None:
         count = len(x)

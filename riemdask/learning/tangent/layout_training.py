@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -9,10 +10,13 @@ from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
+from riemdask.chunked.repeats import first_rows
 from riemdask.kernels.coarse.readout import Readout
+from riemdask.learning.distinct_rows import clump_keys
 from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
+from riemdask.learning.side_by_side import begin
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
-from riemdask.learning.tangent.descent import Descent
+from riemdask.learning.tangent.descent import Descent, Pace
 from riemdask.learning.tangent.draws import BATCH
 from riemdask.learning.tangent.heads import NumberHead, Verdict
 from riemdask.learning.tangent.training import (
@@ -21,11 +25,10 @@ from riemdask.learning.tangent.training import (
     endless_batches,
     first_centers,
 )
-from riemdask.learning.teaching.by_neighbors import places_among
+from riemdask.learning.teaching.by_neighbors import Voters
+from riemdask.learning.teaching.directions import MOST_DIRECTIONS
 from riemdask.learning.teaching.made_up import make_up_rows
 
-# A step of training costs about the square of this number.
-MOST_DIRECTIONS = 32
 _JUDGES = 500
 _ROWS_PER_STEP = BATCH // 2
 _MOST_ROWS = 128_000
@@ -34,7 +37,7 @@ _ROUNDING = 1e-6
 # Noise in every direction, as a share of the distance to so near a row.
 _BLUR = 0.3
 _NEAR = 5
-_RATE = 0.02
+_PACE = Pace(rate=0.02, smoothing=0.5, small_gain=0.02)
 _FIRST_GATE = 6.0
 _CELLS = 100
 # The layout's deviation on the map, against the unit width of a prototype's kernel.
@@ -87,11 +90,14 @@ class LayoutTraining:
     def follow(self, rows: np.ndarray) -> Trained | None:
         """None if the rows are too few, or fit on the map as they are."""
         distinct = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+        # Near copies would be all of each other's neighbours, and make islands of their own.
+        distinct = distinct[first_rows(clump_keys(distinct))]
         spanned = np.linalg.matrix_rank(distinct - distinct[0], rtol=_ROUNDING)
         if spanned <= self.n_components or len(distinct) < FEWEST_ROWS:
             return None
         sample = distinct[:MOST_ROWS]
-        layout = neighbor_layout(sample, self.n_components, self._seed())
+        lay_out = partial(neighbor_layout, n_components=self.n_components, seed=self._seed())
+        wait_for_layout = begin(lay_out, sample)
         axes = None
         if rows.shape[1] > MOST_DIRECTIONS:
             axes = principal_axes(rows, MOST_DIRECTIONS)
@@ -99,7 +105,9 @@ class LayoutTraining:
             rows = rows @ axes
             sample = sample @ axes
         x = self._made_up_rows(rows, sample)
-        y = places_among(sample, layout, x)
+        voters = Voters.among(sample, x)
+        layout = wait_for_layout()
+        y = voters.places(layout)
         cells = KMeans(min(_CELLS, len(layout) // 2), n_init=1, random_state=self._seed())
         head = LayoutHead(cells.fit(layout).cluster_centers_)
         first = slice(_JUDGES, _JUDGES + _ROWS_TO_START)
@@ -108,9 +116,7 @@ class LayoutTraining:
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         judges = x[:_JUDGES], y[:_JUDGES]
         units = np.arange(_JUDGES)
-        with Descent(
-            start, head, np.zeros(1), units, self.random, self.on_check, rate=_RATE
-        ) as descent:
+        with Descent(start, head, _PACE, units, self.random, self.on_check) as descent:
             stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
         parameters = best_when_exact(stages, head, *judges)[1]
         parameters["projection"] /= _SIZE
