@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from scipy.linalg import cho_factor, cho_solve, eigh
 from sklearn.utils import gen_batches
 
-PENALTIES = (0.003, 0.03, 0.3, 3.0)
+PENALTIES: tuple[float, ...] = (0.003, 0.03, 0.3, 3.0)
 _PENALTY_OF_ROUNDS = 0.01
 _ROUNDS = 2
 _LANDMARKS = 600

@@ -17,8 +17,8 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 # Fits the settings that the slice takes.
 Fit = Callable[[Examples, slice], Scorer]
 EVERY_SETTING = slice(None)
-_RIDGE_PENALTIES = (1e-4, 0.01, 0.3, 3.0, 30.0, 300.0)
-_LOGISTIC_PENALTIES = (30.0, 3.0, 0.1)
+_RIDGE_PENALTIES: tuple[float, ...] = (1e-4, 0.01, 0.3, 3.0, 30.0, 300.0)
+_LOGISTIC_PENALTIES: tuple[float, ...] = (30.0, 3.0, 0.1)
 _LEAST_PROBABILITY = 1e-4
 # Boosting grows its trees anew for each class, and for each target.
 _MOST_BOOSTED = 30
@@ -28,7 +28,7 @@ _ROWS_FOR_LARGE_TREES = 1500
 _UNLABELLED_WEIGHT = 3.0
 _GUESSING_ROUNDS = 5
 _SHRINKAGE = 0.3
-_POOLING = (0.05, 0.3, 0.7)
+_POOLING: tuple[float, ...] = (0.05, 0.3, 0.7)
 _LEAST_VARIANCE = 1e-3
 
 
