@@ -22,14 +22,13 @@ from riemdask.learning.tangent.heads import Head, Verdict
 from riemdask.learning.teaching.examples import Teacher
 
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]
-_RATE = 0.03
 # A gate that sharpens early makes geodesics hard to find.
-_RELATIVE_RATES = {"centers": 1.2, "gate": 0.3, "local": 1.5, "axes": 0.5}
+_RELATIVE_RATES = {"centers": 1.2, "gate": 0.3, "local": 1.5, "axes": 0.8}
 # All entries of a matrix's row move at once, so each gets a smaller step.
 _MATRICES = ("local", "own", "shared", "gate", "axes")
 _OF_EACH_CENTER = ("local", "own", "centers")
 # Sharp weights and unlike tensors make geodesics slow to solve. So both must earn their keep.
-_DECAYS = {"local": 0.07, "own": 0.07, "gate": 0.012}
+_DECAYS = {"local": 0.06, "own": 0.06, "gate": 0.012}
 # A center stays if, on some row's geodesic, it has this share of the largest weight.
 _LEAST_WEIGHT = 0.1
 _BATCHES_TO_PRUNE = 32
@@ -44,9 +43,26 @@ _SMALL_GRADIENT = 0.5
 # in it may be a saddle and not the end.
 _SMALL_GAP = 0.01
 _WIDE_GAP = 0.05
-# Twice the steps must take this share off the map's whole loss: the teacher's, plus the gap.
-_SMALL_GAIN = 0.03
 _STEPS_PER_LOOK = 100
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What suits a kind of head.
+
+    Attributes
+    ----------
+    rate : float
+        The learning rate.
+    smoothing : float
+        Multiplies the weight decays.
+    small_gain : float
+        Twice the steps must take this share off the whole loss: the teacher's, plus the gap to it.
+    """
+
+    rate: float
+    smoothing: float
+    small_gain: float
 
 
 @dataclass(eq=False)
@@ -61,12 +77,14 @@ class Descent:
 
     start: Parameters
     head: Head
-    jitter: np.ndarray  # (D,): noise on each training row, which smooths the map between rows
+    pace: Pace
     units: np.ndarray  # for each held-out row; rows of one unit count as one observation
     random: np.random.Generator
     on_check: Callable[[dict[str, float]], None]
+    may_prune: bool = False
     teacher: Teacher | None = None
-    rate: float = _RATE
+    # (D,): noise on each training row, which smooths the map between rows
+    jitter: np.ndarray | None = None
     history: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -111,7 +129,7 @@ class Descent:
             gaps[step] = gap = self._judge(self._average, *judges).losses.mean()
             if looks.bit_count() == 1:
                 stages.append((gap, self._kept(self._average)))
-            if _is_learned(gaps, step, teachers_loss):
+            if _is_learned(gaps, step, teachers_loss, self.pace.small_gain):
                 break
         self._cool(lessons, self.n_steps, _cooling(self.n_steps, most), _STEPS_PER_LOOK)
         last = self._judge(self._values, *judges).losses.mean()
@@ -123,12 +141,13 @@ class Descent:
         rates = {name: _RELATIVE_RATES.get(name, 1.0) for name in parameters}
         for name in rates.keys() & _MATRICES:
             rates[name] /= np.sqrt(len(parameters["axes" if name == "axes" else "shared"]))
-        decays = {name: _DECAYS.get(name, 0.0) for name in parameters}
+        decays = {name: self.pace.smoothing * _DECAYS.get(name, 0.0) for name in parameters}
         self._values = values = self._flat(parameters)
         gradient = np.zeros_like(values)
         self._average = values.copy()
+        mean, square = map(self._flat, moments)
         self._adam = Adam(
-            values, gradient, *map(self._flat, (rates, decays, *moments)), self._average
+            values, gradient, self._flat(rates), self._flat(decays), mean, square, self._average
         )
         self._crew = Crew(self._named(values), self._named(gradient), self.head, count_threads())
 
@@ -149,7 +168,7 @@ class Descent:
         self._step(batches, min(1, step / _WARM_UP), recency=1 / min(1 + step / 8, 50))
 
     def _cool(self, batches: Batches, reached: int, steps: int, interval: int) -> None:
-        if steps >= _FEWEST_STEPS_TO_ADAPT:
+        if self.may_prune and steps >= _FEWEST_STEPS_TO_ADAPT:
             self._prune(batches)
         for step in range(steps):
             warmed = min(1, (reached + step) / _WARM_UP)
@@ -190,7 +209,7 @@ class Descent:
     def _step(self, batches: Batches, share: float, recency: float = 0.0) -> None:
         """One step on the next batch, at this `share` of the full learning rate."""
         x, y = next(batches)
-        if self.jitter.any():
+        if self.jitter is not None:
             x = x + self.jitter * self.random.standard_normal(x.shape)
         small = _SMALL_GRADIENT * self._usual_size
         loss, size = self._crew.learn(x, y, small, self.random.random(len(x)))
@@ -204,7 +223,7 @@ class Descent:
         usual = self._usual_norm or norm
         allowed = min(norm, 2 * usual)
         self._usual_norm = 0.9 * usual + 0.1 * allowed
-        move(self._adam, self.n_steps, float(self.rate * share), allowed / norm, recency)
+        move(self._adam, self.n_steps, float(self.pace.rate * share), allowed / norm, recency)
 
     def _judge(self, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> Verdict:
         current = self._values.copy()
@@ -250,7 +269,7 @@ class Descent:
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
 
-def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float) -> bool:
+def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float, small_gain: float) -> bool:
     """By the gaps to the teacher at some steps, up to this one."""
     gap = gaps[step]
     if gap < _SMALL_GAP * teachers_loss:
@@ -258,12 +277,12 @@ def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float) -> bool
     if step < (_PATIENCE if gap > _WIDE_GAP * teachers_loss else 3 * _STEPS_PER_LOOK):
         return False
     before = gaps[max(each for each in gaps if 2 * each <= step)]
-    return before - gap < _SMALL_GAIN * (teachers_loss + gap)
+    return before - gap < small_gain * (teachers_loss + gap)
 
 
 def _cooling(reached: int, most: int) -> int:
     """The steps over which the rate falls, after so many at the full rate."""
-    return min(round(reached * _COOLING_SHARE / (1 - _COOLING_SHARE)), most - reached)
+    return min(math.ceil(reached * _COOLING_SHARE / (1 - _COOLING_SHARE)), most - reached)
 
 
 def _interval(steps: int) -> int:

@@ -10,11 +10,13 @@ from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
+from riemdask.chunked.repeats import first_rows
 from riemdask.kernels.coarse.readout import Readout
+from riemdask.learning.distinct_rows import clump_keys
 from riemdask.learning.layout import FEWEST_ROWS, MOST_ROWS, neighbor_layout, principal_axes
 from riemdask.learning.side_by_side import begin
 from riemdask.learning.tangent.blend import Parameters, RoughMetric, flat_blend
-from riemdask.learning.tangent.descent import Descent
+from riemdask.learning.tangent.descent import Descent, Pace
 from riemdask.learning.tangent.draws import BATCH
 from riemdask.learning.tangent.heads import NumberHead, Verdict
 from riemdask.learning.tangent.training import (
@@ -35,7 +37,7 @@ _ROUNDING = 1e-6
 # Noise in every direction, as a share of the distance to so near a row.
 _BLUR = 0.3
 _NEAR = 5
-_RATE = 0.02
+_PACE = Pace(rate=0.02, smoothing=0.5, small_gain=0.02)
 _FIRST_GATE = 6.0
 _CELLS = 100
 # The layout's deviation on the map, against the unit width of a prototype's kernel.
@@ -88,6 +90,8 @@ class LayoutTraining:
     def follow(self, rows: np.ndarray) -> Trained | None:
         """None if the rows are too few, or fit on the map as they are."""
         distinct = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+        # Near copies would be all of each other's neighbours, and make islands of their own.
+        distinct = distinct[first_rows(clump_keys(distinct))]
         spanned = np.linalg.matrix_rank(distinct - distinct[0], rtol=_ROUNDING)
         if spanned <= self.n_components or len(distinct) < FEWEST_ROWS:
             return None
@@ -112,9 +116,7 @@ class LayoutTraining:
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         judges = x[:_JUDGES], y[:_JUDGES]
         units = np.arange(_JUDGES)
-        with Descent(
-            start, head, np.zeros(1), units, self.random, self.on_check, rate=_RATE
-        ) as descent:
+        with Descent(start, head, _PACE, units, self.random, self.on_check) as descent:
             stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
         parameters = best_when_exact(stages, head, *judges)[1]
         parameters["projection"] /= _SIZE
