@@ -70,7 +70,7 @@ def ring(work: Work, side: int, elements: int) -> View:
 
 @leaf
 def _remembered(work: Work) -> int:
-    """How many of the latest steps are used. Beside anchors, more would cost more than they save."""
+    """How many of the latest steps are used. With anchors, more cost more than they save."""
     stored = work.progress.stored
     if has_anchors(work) and work.curve.evaluations < _QUICK_EVALUATIONS:
         return min(stored, _QUICK_MEMORY)
@@ -249,7 +249,7 @@ def descend(work: Work, target: float, for_log: bool, ahead: bool) -> tuple[int,
         if number > 0:
             progress.contraction = min(1.0, stride / progress.stride)
         progress.stride = stride
-        remaining = stride
+        remaining = stride + progress.anchor_error
         if ahead:
             remaining *= progress.contraction
         if for_log:
