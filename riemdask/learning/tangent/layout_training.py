@@ -37,7 +37,8 @@ _ROUNDING = 1e-6
 # Noise in every direction, as a share of the distance to so near a row.
 _BLUR = 0.3
 _NEAR = 5
-_PACE = Pace(rate=0.02, smoothing=0.5, small_gain=0.02)
+# Small gains in the loss still sort many neighbours, and so do sharp borders.
+_PACE = Pace(rate=0.02, smoothing=0.15, small_gain=0.0)
 _FIRST_GATE = 6.0
 _CELLS = 100
 # The layout's deviation on the map, against the unit width of a prototype's kernel.
