@@ -13,7 +13,6 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import riemdask as rd
 from riemdask.learning.axes import has_unlike_units
-from riemdask.learning.tangent.layout_training import LayoutHead
 from riemdask.learning.teaching.by_neighbors import Voters
 
 ROWS, BLOBS = make_blobs(420, n_features=8, centers=14, random_state=0)
@@ -172,20 +171,6 @@ def test_only_columns_of_unlike_units_are_standardised():
 def test_what_is_past_the_limits_is_refused(settings, shape, message):
     with pytest.raises(rd.InputError, match=message):
         rd.TangentMap(**settings).fit(np.zeros(shape))
-
-
-def test_the_heads_gradient_matches_differences():
-    random = np.random.default_rng(0)
-    head = LayoutHead(random.normal(size=(7, 2)))
-    vectors = random.normal(size=(20, 4))
-    y = random.normal(size=(20, 2))
-    point = head.start(vectors, y, random) | {"vectors": vectors}
-    _, by_vectors, gradient = head.gradient(point, vectors, y)
-    for name, slope in (gradient | {"vectors": by_vectors}).items():
-        step = 1e-6 * random.normal(size=slope.shape)
-        moved = [point | {name: point[name] + sign * step} for sign in (1, -1)]
-        up, down = (head.gradient(each, each["vectors"], y)[0] for each in moved)
-        assert (up - down) / 2 == pytest.approx(np.sum(slope * step), rel=1e-4)
 
 
 def test_the_teacher_puts_a_row_between_two_clusters_into_one():

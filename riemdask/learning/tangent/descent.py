@@ -111,13 +111,22 @@ class Descent:
         return unseen, self._kept(self._values)
 
     def follow(
-        self, lessons: Batches, judges: tuple[np.ndarray, ...], most: int, teachers_loss: float
+        self,
+        lessons: Batches,
+        judges: tuple[np.ndarray, ...],
+        usual: tuple[np.ndarray, ...],
+        most: int,
+        teachers_loss: float,
     ) -> list[tuple[float, Parameters]]:
-        """Train on a teacher's answers. Gives a few stages, the last first, each with its loss."""
-        gaps = {0: self._judge(self._average, *judges).losses.mean()}
-        stages = [(gaps[0], self._kept(self._average))]
+        """Train on a teacher's answers. Gives a few stages, the last first, each with its loss.
+
+        That is on the `judges`. The gain that is worth more steps is on the `usual` rows.
+        """
+        gap = self._judge(self._average, *judges).losses.mean()
+        usual_gaps = dict[int, float]()
+        stages = [(gap, self._kept(self._average))]
         # A linear teacher is matched from the start.
-        if gaps[0] < _SMALL_GAP / 4 * teachers_loss:
+        if gap < _SMALL_GAP / 4 * teachers_loss:
             return stages
         level = round(most * (1 - _COOLING_SHARE))
         for step in range(1, level + 1):
@@ -126,10 +135,12 @@ class Descent:
             # At 1, 2, 3, 4, 6, 8, 12 and so on, so that there was also a look at half of them.
             if rest or looks // (looks & -looks) > 3:
                 continue
-            gaps[step] = gap = self._judge(self._average, *judges).losses.mean()
+            gap = self._judge(self._average, *judges).losses.mean()
+            usual_gaps[step] = self._verdict(self._average, *usual).losses.mean()
             if looks.bit_count() == 1:
                 stages.append((gap, self._kept(self._average)))
-            if _is_learned(gaps, step, teachers_loss, self.pace.small_gain):
+            is_matched = gap < _SMALL_GAP * teachers_loss
+            if is_matched or _is_stalled(usual_gaps, step, teachers_loss, self.pace.small_gain):
                 break
         self._cool(lessons, self.n_steps, _cooling(self.n_steps, most), _STEPS_PER_LOOK)
         last = self._judge(self._values, *judges).losses.mean()
@@ -226,13 +237,16 @@ class Descent:
         move(self._adam, self.n_steps, float(self.pace.rate * share), allowed / norm, recency)
 
     def _judge(self, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> Verdict:
+        verdict = self._verdict(values, x, y)
+        self._record(verdict)
+        return verdict
+
+    def _verdict(self, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> Verdict:
         current = self._values.copy()
         self._values[:] = values
         momenta = self._crew.momenta(x)
         self._values[:] = current
-        verdict = self.head.judge(self._named(values), momenta, y)
-        self._record(verdict)
-        return verdict
+        return self.head.judge(self._named(values), momenta, y)
 
     def _beats(self, one: Verdict, other: Verdict, standard_errors: float) -> bool:
         """Whether `one` has the lower loss by so many standard errors, clustered by unit."""
@@ -269,11 +283,9 @@ class Descent:
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
 
-def _is_learned(gaps: dict[int, float], step: int, teachers_loss: float, small_gain: float) -> bool:
+def _is_stalled(gaps: dict[int, float], step: int, teachers_loss: float, small_gain: float) -> bool:
     """By the gaps to the teacher at some steps, up to this one."""
     gap = gaps[step]
-    if gap < _SMALL_GAP * teachers_loss:
-        return True
     if step < (_PATIENCE if gap > _WIDE_GAP * teachers_loss else 3 * _STEPS_PER_LOOK):
         return False
     before = gaps[max(each for each in gaps if 2 * each <= step)]

@@ -118,7 +118,7 @@ class LayoutTraining:
         judges = x[:_JUDGES], y[:_JUDGES]
         units = np.arange(_JUDGES)
         with Descent(start, head, _PACE, units, self.random, self.on_check) as descent:
-            stages = descent.follow(batches, judges, self.n_steps, teachers_loss=0.0)
+            stages = descent.follow(batches, judges, judges, self.n_steps, teachers_loss=0.0)
         parameters = best_when_exact(stages, head, *judges)[1]
         parameters["projection"] /= _SIZE
         if axes is not None:

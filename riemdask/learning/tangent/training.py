@@ -25,9 +25,13 @@ from riemdask.learning.teaching.directions import (
 from riemdask.learning.teaching.examples import Examples, Teacher
 from riemdask.learning.teaching.made_up import make_up_rows
 
-# Made-up rows for each step, and in all; some more are kept apart, to judge by.
+# Made-up rows for each step, for each real row, and the range of the latter's total. Some more are
+# kept apart, to judge by.
 _ROWS_PER_STEP = 16
-_MOST_ROWS = 64_000
+_ROWS_PER_REAL_ROW = 12
+_ROWS = (24_000, 64_000)
+# A constant metric has few parameters to learn from them.
+_ROWS_WHEN_CONSTANT = 8000
 _JUDGES = 1000
 _JUDGING_TOL = 1e-2
 _JUDGES_AT_ONCE = 250
@@ -128,8 +132,11 @@ class Training:
         loss = max(teacher.loss, least * examples.loss_of(examples.mean))
         batches = endless_batches(x[_JUDGES:], y[_JUDGES:], self.random)
         judges = x[:_JUDGES], y[:_JUDGES]
+        # Real rows first: many made-up ones lie on borders that no real row comes near.
+        usual = np.vstack([examples.x, examples.unlabelled, x[:_JUDGES]])[:_JUDGES]
+        usual_y = self._lessons(teacher.answer_all(usual))[1]
         with self._descent(start, head, np.arange(_JUDGES), teacher=teacher) as descent:
-            stages = descent.follow(batches, judges, self.most_steps, loss)
+            stages = descent.follow(batches, judges, (usual, usual_y), self.most_steps, loss)
         gap, parameters, momenta = best_when_exact(stages, head, *judges)
         sharpness = self._sharpness(parameters, lambda: momenta, answers[:_JUDGES])
         return gap, Trained(parameters, descent.history, descent.n_steps, sharpness)
@@ -173,7 +180,9 @@ class Training:
             # More rows around a rare class. Their answers stay true, so this biases nothing.
             weights = weights / np.sqrt(examples.mean)[examples.y]
         chances[: len(weights)] = weights / weights.mean()
-        count = int(np.clip(_ROWS_PER_STEP * self.most_steps, _JUDGES, _MOST_ROWS))
+        most = np.clip(_ROWS_PER_REAL_ROW * len(pool), *_ROWS)
+        most = _ROWS_WHEN_CONSTANT if self.n_centers == 1 else most
+        count = int(np.clip(_ROWS_PER_STEP * self.most_steps, _JUDGES, most))
         return make_up_rows(pool, chances, _JUDGES + count, self.random)
 
     def _lessons(self, answers: np.ndarray) -> tuple[Head, np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
@@ -18,6 +19,7 @@ from riemdask.plot.map_frame import MapFrame
 
 _IMAGES_ACROSS = 15
 _PLACES_SEEN = 5_000
+_PLACES_FOR_A_TASK = 16
 _ROWS_FOR_A_NEIGHBOUR = 500
 
 # The frame in which some places are seen.
@@ -50,8 +52,9 @@ class MapImages:
         count = min(rows.n_samples, _PLACES_SEEN)
         (seen,) = rows.take(random.choice(rows.n_samples, count, replace=False))
         places, spacing = _spaced_places(framing(seen), seen)
+        for_workers = da.from_array(places, (_PLACES_FOR_A_TASK, -1))
         try:
-            points = np.asarray(estimator.inverse_transform(places)).reshape(len(places), -1)
+            points = np.asarray(estimator.inverse_transform(for_workers)).reshape(len(places), -1)
         except SolverError as error:
             data.stages.warn(f"The map's images could not be traced, and are left out. {error}")
             return xr.Dataset()
