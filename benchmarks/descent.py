@@ -1,6 +1,6 @@
 """What the tangent learner gains from cores, what features cost it, and what its Logs cost.
 
-    python benchmarks/descent.py cores features
+    python benchmarks/descent.py cores features [--tables FOLDER]
     python benchmarks/descent.py logs --tables FOLDER --mnist FOLDER [--beside CHECKOUT]
 
 Each fit has a process of its own. Holding one to some cores needs Linux.
@@ -91,9 +91,12 @@ def mnist(folder: Path) -> Table:
     return {"X": whitener.transform(X), "new": whitener.transform(new), **labels}
 
 
-def cores() -> None:
-    for name in ("taught", "labels alone"):
-        one, two = (fit(made_table(18), _WAYS[name], count)[0] for count in (1, 2))
+def cores(tables: Path | None) -> None:
+    cases = {name: (made_table(18), _WAYS[name]) for name in ("taught", "labels alone")}
+    if tables:
+        cases["pendigits"] = pen_digits(tables), {}
+    for name, case in cases.items():
+        one, two = (fit(*case, count)[0] for count in (1, 2))
         print(f"{name}: {one:.1f} s on one core, {two:.1f} s on two, {one / two:.2f} times as fast")
 
 
@@ -127,7 +130,7 @@ def main() -> None:
     if options.fit:
         fit_here(*options.fit)
     if "cores" in options.cases:
-        cores()
+        cores(options.tables)
     if "features" in options.cases:
         features()
     checkouts = [HERE] if options.beside is None else [HERE, options.beside.resolve()]

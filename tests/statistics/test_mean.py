@@ -158,8 +158,9 @@ def test_drafts_skip_detours_only_where_the_sample_takes_none(cost_aside, monkey
     assert_array_equal(resumed.mean_, fitted.mean_)
 
 
-def test_a_format_1_checkpoint_resumes(metric, X):
-    text = (Path(__file__).parent / "checkpoint-format-1.json").read_text()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_resumes(metric, X, version):
+    text = (Path(__file__).parent / f"checkpoint-format-{version}.json").read_text()
     resumed = rd.KarcherMean(metric).fit(X, resume=MeanState.from_json(text))
     assert true_residual(metric, X, resumed.mean_) <= 1e-6
     with pytest.raises(rd.InputError, match=r"init=state\.mean"):
