@@ -1,10 +1,10 @@
 """What a run leaves and says: its results, exports, summary, report and closing lines."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import dask.array as da
@@ -16,7 +16,7 @@ from riemdask.pipeline.analyses import Analysis, all_analyses
 from riemdask.pipeline.map_page import MapPage, draw_map_page
 from riemdask.pipeline.noise import effective_count
 from riemdask.pipeline.prepared import Mapped, Prepared
-from riemdask.pipeline.report.chapter import Chapter, Subject
+from riemdask.pipeline.report.chapter import Subject
 from riemdask.pipeline.report.fields import are_times
 from riemdask.pipeline.report.page import render_page
 from riemdask.pipeline.report.trust import far_row_remarks
@@ -85,19 +85,27 @@ def write_run(
         beside = ThreadPoolExecutor(1)
         drawing = map_page and beside.submit(draw_map_page, map_page, subject, data)
         beside.shutdown(wait=False)
-        chapters = _chapters(subject)
         analysed["explore"] = None
-        if drawing and (drawn := drawing.result()):
-            text, record = drawn
-            place(record["file"]).write(text.encode(errors="replace"))
-            analysed["explore"] = record
-        page = render_page(replace(subject, summary=summary()), chapters)
+
+        @cache
+        def with_the_map() -> Record:
+            if drawing and (drawn := drawing.result()):
+                text, record = drawn
+                place(record["file"]).write(text.encode(errors="replace"))
+                analysed["explore"] = record
+            return summary()
+
+        page = render_report(results, subject.summary, subject.estimators, with_the_map)
+        with_the_map()
         place(runs.REPORT).write(page.encode(errors="replace"))
     return summary()
 
 
 def render_report(
-    results: xr.Dataset, summary: Record, estimators: dict[str, Any] | None = None
+    results: xr.Dataset,
+    summary: Record,
+    estimators: dict[str, Any] | None = None,
+    renewed: Callable[[], Record] | None = None,
 ) -> str:
     """The page for a run, or for `riemdask correlate`.
 
@@ -110,13 +118,12 @@ def render_report(
         The content of summary.json. A part that is missing from either leaves its section out.
     estimators : dict, optional
         The model's, by the names of their stores, for the figures that need one.
+    renewed : callable, optional
+        Gives the summary again once the figures are drawn, with what has ended meanwhile.
     """
     subject = Subject(results, summary, estimators or {})
-    return render_page(subject, _chapters(subject))
-
-
-def _chapters(subject: Subject) -> list[Chapter]:
-    return [*filter(None, (kind.report(subject) for kind in all_analyses()))]
+    chapters = [*filter(None, (kind.report(subject) for kind in all_analyses()))]
+    return render_page(replace(subject, summary=renewed()) if renewed else subject, chapters)
 
 
 def headlines(summary: dict[str, Any]) -> list[str]:

@@ -195,12 +195,14 @@ def parameters_of(estimators: Iterable[Any]) -> list[tuple[str, Record]]:
     return [(type(estimator).__name__, estimator.get_params()) for estimator in estimators]
 
 
-@cache
+_version_of = cache(version)
+
+
 def versions() -> dict[str, str]:
     found = {"riemdask": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):  # a bundled library may come without its metadata
-            found[package] = version(package)
+            found[package] = _version_of(package)
     return found
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import riemdask as rd
 from benchmarks import sweep
@@ -61,3 +62,13 @@ def test_a_row_takes_nothing_from_the_anchors_of_the_row_before():
 def test_a_slice_of_the_sweep_s_learned_metrics_has_no_silent_error():
     rows = [sweep.check(seed, family="learned") for seed in range(8)]
     assert all(row["converged"] and row["error"] < 1e-6 for row in rows)
+
+
+@pytest.mark.parametrize("size", [1, 2, 12])
+def test_many_like_tensors_each_of_little_weight_are_solved(size):
+    random = np.random.default_rng(0)
+    tensor = 2 * np.eye(size) + 0.1
+    tensors = tensor * random.uniform(1, 1 + 1e-9, (40, 1, 1))
+    metric = rd.BlendedMetric(random.normal(size=(40, size)), tensors, "global", gamma=tensor / 20)
+    points = random.normal(size=(5, size))
+    assert_allclose(metric.log(points, np.zeros(size)), points, atol=1e-6)

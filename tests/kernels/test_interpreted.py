@@ -99,7 +99,7 @@ def observe(path):
         "refusals": {
             "solve_logs": refusal(lambda: blended.log([1.0], [0.0], on_failure="flag")),
             "solve_exps": refusal(lambda: function.exp([1.0], [0.0])),
-            "solve_momenta": refusal(lambda: rd.TangentLearner().fit(rows, rows[:, 0] > 0)),
+            "work_off": refusal(lambda: rd.TangentLearner().fit(rows, rows[:, 0] > 0)),
             "load": refusal(lambda: lanes.load(np.ones((1, lanes.WIDTH)), 0)),
         },
     }

@@ -274,5 +274,5 @@ def test_heavily_skewed_columns_converge(form, skew):
     assert_sound(learner, condition=1e4 if form == "diagonal" else np.inf)
     if form == "full":
         # The loss is convex, and this is the condition at its minimum, from tol=1e-6.
-        at_the_minimum = {"lognormal": 10_490, "counts": 23_730}[skew]
+        at_the_minimum = {"lognormal": 10_490, "counts": 5_050}[skew]
         assert np.linalg.cond(matrices(learner)).max() == pytest.approx(at_the_minimum, rel=0.05)

@@ -22,7 +22,7 @@ from riemdask.kernels.lanes import Lanes, constant, exp, load, maximum, spread, 
 from riemdask.kernels.matmul import product
 from riemdask.kernels.views import View
 
-# A center is left out of an element's mean matrix if it can't change that by this share.
+# Centers that are left out of an element's mean matrix can't, together, change it by this share.
 _LEAST_EFFECT = 0.1
 _to_middle = constant(integrals_to(np.array([0.5]))[:, 0])
 
@@ -101,7 +101,7 @@ def _mean_matrix(out: View, work: Work, e: int) -> None:
     fill(flat(out), 0.0)
     for r in range(count):
         weight = integral(share * load(weights, r), weights)
-        if weight * work.field.contrast > _LEAST_EFFECT:
+        if count * weight * work.field.contrast > _LEAST_EFFECT:
             add_multiple(flat(out), weight, flat(work.tables.tensors[r]))
 
 

@@ -212,7 +212,8 @@ class Descent:
             if self._beats(verdict, blind, 1) and not self._beats(best, verdict, 2):
                 kept_values = average.copy()
                 kept_step = step
-            if step > best_step + max(best_step, _PATIENCE):
+            is_noise = not kept_step and step > 3 * _PATIENCE
+            if is_noise or step > best_step + max(best_step, _PATIENCE):
                 break
         self._values[:] = kept_values
         return kept_step
