@@ -23,6 +23,7 @@ import riemdask as rd
 
 HERE = Path(__file__).resolve().parents[1]
 _LOGS = 1000
+_PAIRS = 3
 _WAYS = {
     "taught": {},
     "labels alone": {"teacher": None},
@@ -96,7 +97,8 @@ def cores(tables: Path | None) -> None:
     if tables:
         cases["pendigits"] = pen_digits(tables), {}
     for name, case in cases.items():
-        one, two = (fit(*case, count)[0] for count in (1, 2))
+        pairs = [[fit(*case, count)[0] for count in (1, 2)] for _ in range(_PAIRS)]
+        one, two = np.median(pairs, axis=0)
         print(f"{name}: {one:.1f} s on one core, {two:.1f} s on two, {one / two:.2f} times as fast")
 
 
