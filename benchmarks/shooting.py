@@ -73,16 +73,24 @@ class Shooter:
         """The Log next to `guess` by Newton's method on the miss, or None if that diverges."""
         length = self.norm(guess)
         vector = guess
+        allowed = 0.01 * length
+        is_short = False
         for _ in range(5):
             miss = offset - self.exp(vector[None])[0]
+            distance = self.norm(miss)
             # A small miss proves nothing under a decoder, which may be far steeper at the end.
-            if isinstance(self.field, Blend) and self.norm(miss) <= 1e-4 * tol * length:
+            if isinstance(self.field, Blend) and distance <= 1e-4 * tol * length:
                 return vector
-            if not self.norm(miss) < 0.01 * length:
+            # Where Exp is chaotic its slopes are noise, and so each step must halve the miss.
+            if not distance < allowed:
                 return None
+            if is_short:
+                return vector
             step, solved = self._newton_step(vector, miss)
             vector = vector + step
-            if solved and self.norm(step) <= 0.1 * tol * length:
+            allowed = distance / 2
+            is_short = solved and self.norm(step) <= 0.1 * tol * length
+            if is_short and distance <= tol * length:
                 return vector
         return None
 

@@ -180,6 +180,13 @@ def test_a_slice_of_the_sweep_has_no_silent_error():
     assert errors.max() <= 1e-6
 
 
+@pytest.mark.slow
+def test_shooting_gives_no_reference_where_exp_is_chaotic():
+    row = sweep.check(1457)
+    assert row["check"] == "multiple shooting"
+    assert row["error"] < 1e-7
+
+
 @pytest.mark.parametrize(
     ("seed", "converged", "error", "expected"),
     [
