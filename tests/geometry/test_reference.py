@@ -181,10 +181,16 @@ def test_a_slice_of_the_sweep_has_no_silent_error():
 
 
 @pytest.mark.slow
-def test_shooting_gives_no_reference_where_exp_is_chaotic():
-    row = sweep.check(1457)
-    assert row["check"] == "multiple shooting"
-    assert row["error"] < 1e-7
+def test_shooting_gives_no_wrong_reference_where_exp_is_chaotic():
+    assert sweep.check(1457)["error"] < 1e-7
+    # Rounding decides whether shooting gives up here, so many roundings are tried.
+    _, metric, a, b = sweep.draw(1457, "blend")
+    shooter = Shooter(metric, a)
+    log = metric.log(b, a)
+    guesses = log * np.random.default_rng(0).normal(1, 1e-14, (60, len(log)))
+    found = [shooter.polish(guess, b - a, 1e-6) for guess in guesses]
+    errors = [shooter.norm(each - log) for each in found if each is not None]
+    assert max(errors, default=0.0) < 1e-6 * shooter.norm(log)
 
 
 @pytest.mark.parametrize(
